@@ -1,0 +1,186 @@
+"""Sensitive features to group codes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fair_mapie._compat import safe_indexing
+from fair_mapie._inputs.columns import as_array, factorize, preview
+from fair_mapie._typing import Data, Ints
+
+MAX_FLOAT_CODES = 20
+MAX_SPARSE_GROUPS = 1_000
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Each row's group, as a position in `keys`. Intersections have tuple keys."""
+
+    codes: Ints
+    keys: list[Any]
+    names: tuple[Hashable, ...]
+
+    @property
+    def index(self) -> pd.Index:
+        """The keys as the index of a table."""
+        if len(self.names) > 1:
+            return pd.MultiIndex.from_tuples(self.keys, names=self.names)
+        name = "group" if self.names[0] is None else self.names[0]
+        return pd.Index(self.keys, name=name, tupleize_cols=False)
+
+    def take(self, rows: Ints | slice) -> Groups:
+        """Keep some rows, and all the keys."""
+        return replace(self, codes=self.codes[rows].copy())
+
+    def codes_in(self, known: Groups) -> Ints:
+        """Return each row's position in `known.keys`, or -1 for another group."""
+        keys = self._keys_ordered_like(known)
+        position = {key: i for i, key in enumerate(known.keys)}
+        lookup = np.array([position.get(key, -1) for key in keys], dtype=np.intp)
+        if (lookup < 0).any():
+            both = [*known.keys, *keys]
+            for values in zip(*both, strict=True) if len(self.names) > 1 else [both]:
+                _check_spellings(dict.fromkeys(values), "sensitive_features")
+        return lookup[self.codes]
+
+    def including(self, other: Groups) -> Groups:
+        """Add the keys of `other`, as groups without rows."""
+        if len(other.names) != len(self.names) or _differ(self.names, other.names):
+            return self
+        keys = dict.fromkeys([*self.keys, *other._keys_ordered_like(self)])
+        merged = replace(self, keys=list(keys))
+        other.codes_in(self)  # Refuses a second spelling of a known group.
+        return merged
+
+    def check_not_identifier(self) -> None:
+        """Refuse groups that are nearly as many as the rows."""
+        if len(self.keys) > max(MAX_SPARSE_GROUPS, len(self.codes) / 2):
+            raise ValueError(
+                f"sensitive_features has {len(self.keys):,} groups in "
+                f"{len(self.codes):,} rows, which looks like an ID column. The limit "
+                f"is {MAX_SPARSE_GROUPS:,} groups, or half the rows if that is more. "
+                "Pass a coarser column."
+            )
+
+    def _keys_ordered_like(self, known: Groups) -> list[Any]:
+        if len(self.names) != len(known.names) or _differ(self.names, known.names):
+            raise ValueError(
+                f"sensitive_features has the {len(self.names)} column(s) "
+                f"{preview(self.names)}, but calibration used the {len(known.names)} "
+                f"column(s) {preview(known.names)}. Pass the same columns."
+            )
+        if self.names == known.names or set(self.names) != set(known.names):
+            return self.keys
+        order = [self.names.index(name) for name in known.names]
+        return [tuple(key[i] for i in order) for key in self.keys]
+
+
+def _differ(a: tuple[Hashable, ...], b: tuple[Hashable, ...]) -> bool:
+    """Tell whether two intersections are of differently named columns."""
+    named = all(isinstance(name, str) for name in (*a, *b))
+    return len(a) > 1 and named and set(a) != set(b)
+
+
+def encode_groups(sensitive_features: Data, n_rows: int) -> Groups:
+    """Encode one column of groups, or the intersection of several."""
+    if isinstance(sensitive_features, Groups):
+        return sensitive_features
+    if sensitive_features is None:
+        raise ValueError("sensitive_features is needed: pass each row's group.")
+    columns = _split_columns(sensitive_features)
+    if not columns:
+        raise ValueError("sensitive_features has no columns: pass each row's group.")
+    names = tuple(name for name, _ in columns)
+    encoded = [_encode_column(values, name, n_rows) for name, values in columns]
+    if len(encoded) == 1:
+        return Groups(*encoded[0], names)
+    codes: Ints = np.zeros(n_rows, dtype=np.intp)
+    keys: list[tuple[Any, ...]] = [()]
+    for column_codes, values in encoded:
+        width = len(values)
+        codes, pairs = factorize(codes * width + column_codes, "sensitive_features")
+        keys = [(*keys[pair // width], values[pair % width]) for pair in pairs]
+    return Groups(codes, keys, names)
+
+
+def select_columns(X: Data, sensitive_columns: Data) -> dict[Hashable, Data]:
+    """Take the columns of X that `sensitive_columns` gives by name or position."""
+    wanted = np.atleast_1d(np.asarray(sensitive_columns, dtype=object)).tolist()
+    try:
+        return {column: _select_column(X, column) for column in wanted}
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"sensitive_columns names {preview(wanted)}, which this "
+            f"{type(X).__name__} doesn't hold. Give names for a frame and positions "
+            "for an array. After a Pipeline's transformers the names may be gone: "
+            "put the Pipeline inside the estimator, or pass sensitive_features."
+        ) from error
+
+
+def _select_column(X: Data, column: Any) -> Data:
+    if isinstance(X, list | tuple):
+        if any(isinstance(row, str) for row in X):
+            raise TypeError("A text has no columns.")
+        return [row[column] for row in X]
+    if sparse.issparse(X):
+        return X.tocsc()[:, [column]].toarray()[:, 0]
+    if column in list(getattr(X, "columns", ())):
+        return X[column]
+    return safe_indexing(X, column, axis=1)
+
+
+def _split_columns(features: Data) -> list[tuple[Hashable, Data]]:
+    if isinstance(features, Mapping | pd.DataFrame):
+        return list(features.items())
+    if hasattr(features, "columns"):
+        return [(name, features[name]) for name in features.columns]
+    if hasattr(features, "name") or isinstance(features, pd.Categorical):
+        return [(getattr(features, "name", None), features)]
+    table = as_array(features)
+    if table.ndim == 2 and table.shape[1] != 1:
+        return list(enumerate(table.T))
+    return [(None, table)]
+
+
+def _encode_column(values: Data, name: Hashable, n_rows: int) -> tuple[Ints, list[Any]]:
+    where = "sensitive_features" + ("" if name is None else f" column {name!r}")
+    codes, keys = factorize(values, where)
+    if len(codes) != n_rows:
+        raise ValueError(
+            f"{where} has {len(codes)} rows, but the data has {n_rows}. Pass one "
+            "group for each row. (In a search, pass several columns as a DataFrame: "
+            "scikit-learn doesn't split a dict into folds.)"
+        )
+    if not isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        _check_discrete(keys, n_rows, where)
+    _check_spellings(keys, where)
+    return codes, keys
+
+
+def _check_discrete(keys: list[Any], n_rows: int, where: str) -> None:
+    all_distinct = len(keys) == n_rows >= 10
+    if (len(keys) > MAX_FLOAT_CODES or all_distinct) and any(
+        isinstance(key, float) and (len(keys) > MAX_FLOAT_CODES or key % 1)
+        for key in keys
+    ):
+        raise ValueError(
+            f"{where} looks continuous: it has {len(keys)} distinct floats. Bin it, "
+            "for example with pandas.cut, or cast it to integers if these are codes."
+        )
+
+
+def _check_spellings(keys: Iterable[Any], where: str) -> None:
+    seen: dict[str, Any] = {}
+    for key in keys:
+        first = seen.setdefault(str(key).strip().casefold(), key)
+        if first is not key:
+            raise ValueError(
+                f"{where} has both {first!r} and {key!r}, which differ only in letter "
+                "case, outer spaces or type. Spell each group one way."
+            )

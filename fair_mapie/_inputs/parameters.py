@@ -1,0 +1,52 @@
+"""Checks on the estimators' settings."""
+
+from collections.abc import Collection
+from numbers import Real
+from typing import Literal
+
+import numpy as np
+from sklearn.utils import check_random_state, check_scalar
+
+from fair_mapie._inputs.columns import preview
+from fair_mapie._typing import Data, Floats, Seed
+
+
+def check_levels(confidence_level: Data) -> Floats:
+    """Return one or several confidence levels with shape (n_levels,)."""
+    several = np.iterable(confidence_level) and not isinstance(confidence_level, str)
+    levels = list(confidence_level) if several else [confidence_level]
+    if not levels or not all(isinstance(v, Real) and 0 < float(v) < 1 for v in levels):
+        raise ValueError(
+            "confidence_level must be a number strictly between 0 and 1, such as 0.9, "
+            f"or a list of them; got {confidence_level!r}."
+        )
+    # Through text, so that float32(0.9) means 0.9 and not 0.89999998.
+    return np.array(
+        [float(str(v) if isinstance(v, np.floating) else v) for v in levels]
+    )
+
+
+def check_option(value: object, name: str, options: Collection[object]) -> None:
+    """Refuse a value that is not one of `options`."""
+    if value not in list(options):
+        raise ValueError(f"{name} must be one of {preview(options)}; got {value!r}.")
+
+
+def check_real(
+    value: float,
+    name: str,
+    low: float,
+    high: float = np.inf,
+    closed: Literal["left", "neither"] = "neither",
+) -> None:
+    """Refuse NaN, and a value outside the interval from `low` to `high`."""
+    check_scalar(
+        value, name, Real, min_val=low, max_val=high, include_boundaries=closed
+    )
+    if np.isnan(value):
+        raise ValueError(f"{name} must be a number; got NaN.")
+
+
+def make_generator(random_state: Seed) -> np.random.Generator:
+    """Turn scikit-learn's `random_state` into a generator of our own."""
+    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))

@@ -1,0 +1,132 @@
+"""Prediction sets, in any of the forms that libraries give them."""
+
+from collections.abc import Set as AbstractSet
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fair_mapie._inputs.columns import check_aligned, factorize, preview
+from fair_mapie._inputs.labels import check_classes, encode_labels
+from fair_mapie._typing import Bools, Data, Ints
+
+
+def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | None]:
+    """Return the sets as an (n, K) mask, and its columns' labels where known."""
+    known = None if labels is None else check_classes(labels, "labels")
+    array = np.asarray(y_pred)
+    if _holds_python_sets(array):
+        return _from_python_sets(array, known)
+    mask = _as_mask(array)
+    if known is not None and len(known) != mask.shape[1]:
+        raise ValueError(
+            f"labels has {len(known)} entries, but the sets have {mask.shape[1]} "
+            "columns. Pass the estimator's `classes_`."
+        )
+    columns = getattr(y_pred, "columns", None)
+    # pandas numbers the columns of an unnamed frame; those numbers are not labels.
+    if columns is None or isinstance(columns, pd.RangeIndex):
+        return mask, known
+    named = check_classes(columns, "The columns of y_pred")
+    if known is None:
+        return mask, named
+    # Column names that came back from a file, or from polars, are text.
+    position = {str(name): i for i, name in enumerate(named)}
+    if set(named) == set(known):
+        return mask[:, [named.index(label) for label in known]], known
+    if set(position) == set(map(str, known)):
+        return mask[:, [position[str(label)] for label in known]], known
+    if set(named) & set(known):
+        raise ValueError(
+            f"The columns of y_pred are {preview(named)}, but labels is "
+            f"{preview(known)}. Make them agree, or leave labels out."
+        )
+    return mask, known
+
+
+def read_truth_and_sets(
+    y_true: Data, y_pred: Data, labels: Data = None
+) -> tuple[Ints, Bools, list[Any]]:
+    """Return each true label's column, the (n, K) mask and its columns' labels."""
+    check_aligned(y_true=y_true, y_pred=y_pred)
+    mask, known = read_sets(y_pred, labels)
+    if known is None:
+        y, known = factorize(y_true, "y_true")
+        if len(known) != mask.shape[1]:
+            raise ValueError(
+                f"The sets have {mask.shape[1]} columns, but y_true has {len(known)} "
+                "distinct labels, so the columns can't be matched to labels. Pass "
+                "labels=estimator.classes_, or give MetricFrame set_metrics(labels)."
+            )
+    else:
+        if labels is None and _holds_python_sets(np.asarray(y_pred)):
+            mask, known = _add_absent_labels(mask, known, y_true)
+        y = encode_labels(y_true, known, "y_true")
+    if len(y) != len(mask):
+        raise ValueError(f"y_true has {len(y)} rows, but y_pred has {len(mask)}.")
+    return y, mask, known
+
+
+def count_labels(mask: Bools) -> Ints:
+    """Return the size of each set."""
+    if mask.shape[1] < 256:
+        # Several times faster than `sum` on short rows.
+        return np.einsum("ij->i", mask.view(np.uint8))
+    return mask.sum(axis=1)
+
+
+def _holds_python_sets(array: np.ndarray[Any, Any]) -> bool:
+    return (
+        array.ndim == 1
+        and array.dtype == object
+        and all(isinstance(row, AbstractSet) for row in array)
+    )
+
+
+def _from_python_sets(sets: Data, known: list[Any] | None) -> tuple[Bools, list[Any]]:
+    members = list(chain.from_iterable(sets))
+    if known is None:
+        known = factorize(members, "y_pred")[1]
+    rows = np.repeat(np.arange(len(sets)), [len(row) for row in sets])
+    mask = np.zeros((len(sets), len(known)), dtype=bool)
+    mask[rows, encode_labels(members, known, "y_pred")] = True
+    return mask, known
+
+
+def _add_absent_labels(
+    mask: Bools, known: list[Any], y_true: Data
+) -> tuple[Bools, list[Any]]:
+    """Give a column to each true label that no Python set holds."""
+    held, spellings = set(known), set(map(str, known))
+    absent = [label for label in factorize(y_true, "y_true")[1] if label not in held]
+    if clash := [label for label in absent if str(label) in spellings]:
+        raise ValueError(
+            f"y_true holds {preview(clash)}, but the sets hold {preview(known)}. "
+            "Give both the same type."
+        )
+    return np.pad(mask, [(0, 0), (0, len(absent))]), known + absent
+
+
+def _as_mask(array: np.ndarray[Any, Any]) -> Bools:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    if array.ndim == 3:
+        raise ValueError(
+            f"y_pred holds sets at {array.shape[2]} confidence levels. Pass one level, "
+            "such as y_pred[:, :, 0]."
+        )
+    if array.ndim != 2:
+        raise ValueError(
+            "y_pred must hold prediction sets: a boolean array or frame of shape "
+            f"(n_samples, n_classes), or one Python set per row; got shape "
+            f"{array.shape}. Pass the result of `predict_mask`, not of `predict`."
+        )
+    if array.dtype == bool:
+        return array
+    if pd.isna(array).any() or not ((array == 0) | (array == 1)).all():
+        raise ValueError(
+            "y_pred must hold only True and False, or 0 and 1. Pass the result of "
+            "`predict_mask`, not probabilities."
+        )
+    return array.astype(bool)

@@ -1,0 +1,29 @@
+"""What all Displays share. Matplotlib is imported only when something is drawn."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+from fair_mapie._inputs import describe_key
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The palette of Okabe and Ito. Colour never carries meaning without a marker or text.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">")
+
+
+def get_axes(ax: Axes | None, figsize: tuple[float, float]) -> Axes:
+    """Return `ax`, or the axes of a new figure."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=figsize, layout="constrained")[1]
+
+
+def plain_text(name: object, width: int = 32) -> str:
+    """Wrap a user's name for a plot, and keep Matplotlib from reading it as maths."""
+    return textwrap.fill(describe_key(name), width).replace("$", r"\$")
