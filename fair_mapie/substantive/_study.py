@@ -1,0 +1,230 @@
+"""From items and sets to a table of trials."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_scalar
+
+from fair_mapie._typing import Data, Ints
+from fair_mapie.substantive._cache import CachePath, ReplyCache
+from fair_mapie.substantive._design import Design, read_design
+from fair_mapie.substantive._matching import INVALID, LabelMatcher
+from fair_mapie.substantive._protocol import DecisionMaker
+from fair_mapie.substantive._requests import Requests
+from fair_mapie.substantive._simulated import Case, SimulatedDecisionMaker
+
+
+def run_study(
+    items: Data,
+    y_true: Data,
+    sets: Mapping[str, Data],
+    decision_maker: DecisionMaker,
+    *,
+    sensitive_features: Data,
+    labels: Data,
+    coverage: float | Mapping[str, Data],
+    cache: CachePath,
+    difficulty: Data = "marginal",
+    repeats: int = 1,
+    max_concurrency: int = 1,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Have a decision maker label each item unaided, and with each method's set.
+
+    Within a repeat, identical requests are sent once, and share the reply. A request
+    that fails stops the study with its error, after those under way have finished.
+
+    Parameters
+    ----------
+    items : table or sequence of shape (n_items,)
+        What the decision maker sees: the rows of a table, texts, images or
+        recordings. A column that gives away the true label is refused.
+    y_true : array-like of shape (n_items,)
+        The true labels.
+    sets : dict of array-like of shape (n_items, n_classes)
+        Each method's sets under its name, in any form that the metrics accept.
+    decision_maker : DecisionMaker
+        Who answers.
+    sensitive_features : array-like of shape (n_items,) or (n_items, n_features)
+        Each item's group. Several columns give their intersections.
+    labels : array-like of shape (n_classes,)
+        Every label, in the order of the sets' columns: the estimator's ``classes_``.
+    coverage : float or dict of float by method
+        The coverage that each method claims, which the decision maker is told: a
+        fitted estimator's ``partition_.coverage_``.
+    cache : path or None
+        The SQLite file that keeps each reply as it arrives, so that the same call
+        resumes a stopped study. It holds the replies and a digest of each request,
+        and no prompt or API key. There is no default, because with None a failure
+        loses the replies.
+    difficulty : str or array-like of shape (n_items,), default="marginal"
+        The method whose set size measures an item's difficulty, or the difficulties.
+    repeats : int, default=1
+        How often each item is asked in each arm.
+    max_concurrency : int, default=1
+        The most requests under way at once. Above 1 they are sent from threads.
+    progress : bool, default=True
+        Whether to show a progress bar, which opens with the number of requests.
+
+    Returns
+    -------
+    trials : DataFrame of shape (repeats * n_items * (1 + n_methods), 14)
+        One row for each trial, with these columns:
+
+        - ``item`` (its position), ``arm`` (``"control"`` or a method), ``repeat``;
+        - ``group``, ``label``, ``difficulty``: facts of the item;
+        - ``set_size``, ``covered``: facts of the set, missing for control;
+        - ``reply``, and ``answer``: the label that it names, missing if invalid;
+        - ``correct``, ``adopted`` (the answer is in the set), ``invalid``: 0 or 1;
+        - ``simulated``: whether a :class:`SimulatedDecisionMaker` answered.
+
+    Warns
+    -----
+    UserWarning
+        If replies name no label or several, with their number in each arm. They are
+        invalid, and count as wrong.
+
+    See Also
+    --------
+    count_requests : The number of requests that this would send.
+    analyze_study : Who gained from the sets.
+
+    Examples
+    --------
+    >>> from fair_mapie.substantive import run_study
+    >>> class FirstOption:
+    ...     def prepare(self, question):
+    ...         return question.prediction_set or question.labels
+    ...     def answer(self, options):
+    ...         return f"I'd say {options[0].upper()}."
+    >>> trials = run_study(
+    ...     ["It purrs.", "It barks."], ["cat", "dog"],
+    ...     {"marginal": [{"cat", "dog"}, {"dog"}]}, FirstOption(),
+    ...     sensitive_features=["a", "b"], labels=["cat", "dog"], coverage=0.9,
+    ...     cache=None, progress=False,
+    ... )
+    >>> trials[["item", "arm", "label", "reply", "answer", "correct", "adopted"]]
+       item       arm label         reply answer  correct  adopted
+    0     0   control   cat  I'd say CAT.    cat        1        0
+    1     0  marginal   cat  I'd say CAT.    cat        1        1
+    2     1   control   dog  I'd say CAT.    cat        0        0
+    3     1  marginal   dog  I'd say DOG.    dog        1        1
+    """
+    check_scalar(max_concurrency, "max_concurrency", Integral, min_val=1)
+    design = read_design(
+        items, y_true, sets, sensitive_features, labels, coverage, difficulty, repeats
+    )
+    matcher = LabelMatcher(design.labels)
+    with closing(ReplyCache(cache)) as store:
+        requests = _plan(design, decision_maker, store)
+        requests.send(max_concurrency, progress)
+        replies = requests.replies()
+    matches = {reply: matcher.match(reply) for reply in set(replies)}
+    trials = _tabulate(design, replies, np.array([matches[r] for r in replies]))
+    trials["simulated"] = isinstance(decision_maker, SimulatedDecisionMaker)
+    _warn_of_invalid_replies(trials)
+    return trials
+
+
+def count_requests(
+    items: Data,
+    y_true: Data,
+    sets: Mapping[str, Data],
+    decision_maker: DecisionMaker,
+    *,
+    sensitive_features: Data,
+    labels: Data,
+    coverage: float | Mapping[str, Data],
+    cache: CachePath,
+    difficulty: Data = "marginal",
+    repeats: int = 1,
+) -> int:
+    """Count the requests that :func:`run_study` would send, and send none.
+
+    Parameters
+    ----------
+    items, y_true, sets, decision_maker
+        As in :func:`run_study`.
+    sensitive_features, labels, coverage, cache, difficulty, repeats
+        As in :func:`run_study`.
+
+    Returns
+    -------
+    n_requests : int
+        The distinct requests that have no reply in the cache.
+
+    Examples
+    --------
+    Two methods give the second item the same set, so six trials need five requests.
+
+    >>> from fair_mapie.substantive import SimulatedDecisionMaker, count_requests
+    >>> sets = {"marginal": [{0}, {0, 1}], "by_group": [{0, 2}, {0, 1}]}
+    >>> count_requests(
+    ...     range(2), [0, 1], sets, SimulatedDecisionMaker(),
+    ...     sensitive_features=["a", "b"], labels=[0, 1, 2], coverage=0.9, cache=None,
+    ... )
+    5
+    """
+    design = read_design(
+        items, y_true, sets, sensitive_features, labels, coverage, difficulty, repeats
+    )
+    with closing(ReplyCache(cache)) as store:
+        return len(_plan(design, decision_maker, store).pending)
+
+
+def _plan(design: Design, maker: DecisionMaker, cache: ReplyCache) -> Requests:
+    if not isinstance(maker, DecisionMaker):
+        raise TypeError(
+            "decision_maker must have the methods `prepare` and `answer`, as "
+            f"LLMDecisionMaker(client, model) does; got {type(maker).__name__}."
+        )
+    if isinstance(maker, SimulatedDecisionMaker):
+        groups = [design.groups.keys[code] for code in design.groups.codes]
+        cases = map(Case, range(len(groups)), design.y.tolist(), groups)
+        design = replace(design, items=list(cases))
+    return Requests(design, maker, cache)
+
+
+def _tabulate(design: Design, replies: list[str], answers: Ints) -> pd.DataFrame:
+    shape = design.repeats, len(design.items), len(design.arms)
+    repeat, row, arm = np.indices(shape).reshape(3, -1)
+    truth, valid, unaided = design.y[row], answers != INVALID, arm == 0
+    treated = list(design.masks.values())
+    masks = np.stack([np.zeros_like(treated[0]), *treated])
+    labels = pd.Series(design.labels)
+    # Nullable types keep integer labels whole beside the gaps of invalid replies.
+    named = labels.convert_dtypes().array
+    return pd.DataFrame(
+        {
+            "item": row,
+            "arm": pd.Series(design.arms).array[arm],
+            "repeat": repeat,
+            "group": pd.Series(design.groups.keys).array[design.groups.codes[row]],
+            "label": labels.array[truth],
+            "difficulty": design.difficulty[row],
+            "set_size": pd.arrays.IntegerArray(masks.sum(axis=2)[arm, row], unaided),
+            "covered": pd.arrays.IntegerArray(1 * masks[arm, row, truth], unaided),
+            "reply": replies,
+            "answer": named.take(answers, allow_fill=True),
+            "correct": 1 * (answers == truth),
+            "adopted": 1 * (valid & masks[arm, row, answers]),
+            "invalid": 1 * ~valid,
+        }
+    )
+
+
+def _warn_of_invalid_replies(trials: pd.DataFrame) -> None:
+    counts = trials.groupby("arm", sort=False)["invalid"].sum()
+    if counts.any():
+        by_arm = ", ".join(f"{n} in {arm!r}" for arm, n in counts.items())
+        warnings.warn(
+            f"Of {len(trials) // len(counts)} replies in each arm, some name no label "
+            f"or several, and count as wrong: {by_arm}. Read them with "
+            "trials.query('invalid == 1')['reply'].",
+            stacklevel=3,
+        )

@@ -1,0 +1,148 @@
+"""A table of trials, from any source, checked and encoded."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fair_mapie._inputs import encode_groups, preview
+from fair_mapie._typing import Data, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Trials:
+    """One entry for each trial. Control is arm 0; cells count arms, then groups."""
+
+    arms: pd.Index
+    groups: pd.Index
+    cell: Ints
+    cluster: Ints
+    correct: Floats
+    difficulty: Floats
+    adopted: Floats | None
+    invalid: Floats | None
+    simulated: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.arms), len(self.groups)
+
+    def total(self, values: Floats | None = None) -> pd.DataFrame:
+        """Sum `values`, or count the trials, by arm and group."""
+        sums = np.bincount(self.cell, values, len(self.arms) * len(self.groups))
+        return pd.DataFrame(sums.reshape(self.shape), self.arms, self.groups)
+
+    def mean(self, values: Floats) -> pd.DataFrame:
+        return self.total(values) / self.total()
+
+    def count_clusters(self) -> Ints:
+        """Return how many clusters reach each cell, with shape (n_arms, n_groups)."""
+        cells = np.unique(np.column_stack([self.cell, self.cluster]), axis=0)[:, 0]
+        return np.bincount(cells).reshape(self.shape)
+
+    def name_cells(self, chosen: Data) -> str:
+        """List the (arm, group) pairs where `chosen` is true."""
+        arms, groups = self.arms.tolist(), self.groups.tolist()
+        return preview((arms[a], groups[g]) for a, g in np.argwhere(np.asarray(chosen)))
+
+
+def read_trials(table: Data, control: Hashable, cluster: Hashable) -> Trials:
+    """Read a pandas or polars frame, or a dict of columns."""
+    names = list(table.columns if hasattr(table, "columns") else table)
+    needed = ["arm", "group", "correct", "difficulty", cluster]
+    if absent := [name for name in needed if name not in names]:
+        raise ValueError(
+            f"trials lacks the column(s) {preview(absent)}. It needs 'arm', 'group', "
+            "'correct', 'difficulty' (a constant, to leave that out of the model) and "
+            "the column that `cluster` names."
+        )
+    frame = pd.DataFrame(
+        {
+            name: pd.Series(list(table[name]))
+            for name in [*needed, "adopted", "invalid", "answer", "simulated"]
+            if name in names
+        }
+    )
+    arm, arms = _read_arms(frame["arm"], control)
+    groups = encode_groups(_complete(frame["group"]), len(frame))
+    if len(groups.keys) < 2:
+        raise ValueError(
+            f"trials has only one group, {preview(groups.keys)}. maxROR compares "
+            "groups, so it needs at least two."
+        )
+    return Trials(
+        arms=pd.Index(arms, name="arm", tupleize_cols=False),
+        groups=groups.index,
+        cell=arm * len(groups.keys) + groups.codes,
+        cluster=pd.factorize(_complete(frame[cluster]))[0],
+        correct=_read_flags(frame["correct"]),
+        difficulty=_read_numbers(frame["difficulty"]),
+        adopted=_read_adopted(frame["adopted"], arm) if "adopted" in frame else None,
+        invalid=_read_invalid(frame),
+        simulated="simulated" in frame and bool(frame["simulated"].dropna().any()),
+    )
+
+
+def _read_arms(column: pd.Series, control: Hashable) -> tuple[Ints, list[Any]]:
+    found = _complete(column).unique().tolist()
+    if control not in found:
+        raise ValueError(
+            f"trials has no control arm {control!r}; its arms are {preview(found)}. "
+            "Pass the name of the unaided arm as `control`."
+        )
+    if len(found) < 2:
+        raise ValueError("trials has only the control arm. Add a method's trials.")
+    if len({str(arm).strip().casefold() for arm in found}) < len(found):
+        raise ValueError(
+            f"Some of the arms {preview(found)} differ only in letter case, outer "
+            "spaces or type. Spell each arm one way."
+        )
+    arms = sorted(found, key=lambda arm: arm != control)
+    return pd.Index(arms, tupleize_cols=False).get_indexer(column), arms
+
+
+def _read_adopted(column: pd.Series, arm: Ints) -> Floats:
+    # Where there was no set, a blank is as natural as a 0.
+    adopted = _read_flags(column.astype(object).mask(column.isna() & (arm == 0), 0))
+    if adopted[arm == 0].any():
+        raise ValueError(
+            "The column 'adopted' must be 0 in the control arm, which has no set to "
+            "adopt. Set it to 0 there, or check `control`."
+        )
+    return adopted
+
+
+def _read_invalid(frame: pd.DataFrame) -> Floats | None:
+    if "invalid" in frame:
+        return _read_flags(frame["invalid"])
+    return frame["answer"].isna().to_numpy(float) if "answer" in frame else None
+
+
+def _read_flags(column: pd.Series) -> Floats:
+    if (other := ~_complete(column).isin([0, 1, False, True])).any():
+        raise ValueError(
+            f"The column {column.name!r} must hold 0 and 1, or False and True, with "
+            f"one row for each trial; got {preview(column[other].unique())}."
+        )
+    return column.to_numpy(float)
+
+
+def _read_numbers(column: pd.Series) -> Floats:
+    values = pd.to_numeric(_complete(column), errors="coerce").to_numpy(float)
+    if (other := ~np.isfinite(values)).any():
+        raise ValueError(
+            f"The column {column.name!r} must hold finite numbers; got "
+            f"{preview(column[other].unique())}."
+        )
+    return values
+
+
+def _complete(column: pd.Series) -> pd.Series:
+    if n_missing := column.isna().sum():
+        raise ValueError(
+            f"The column {column.name!r} of trials has {n_missing} missing value(s). "
+            "Fill them in, or drop those trials."
+        )
+    return column

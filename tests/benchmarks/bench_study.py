@@ -1,0 +1,86 @@
+"""Time `analyze_study`, and count how often its interval holds a planted maxROR.
+
+Run as ``python -m tests.benchmarks.bench_study``. Every trial is simulated.
+"""
+
+import argparse
+import time
+
+import numpy as np
+import pandas as pd
+
+from fair_mapie.substantive import analyze_study
+from tests.substantive.simulation import SKILLS, simulate, true_max_ror
+
+MAX_SECONDS = 30
+MIN_SHARE_HELD = 0.9
+# Each group's set sizes, each group's skill, and the number of items.
+SCENARIOS = {
+    "2 groups alike": ([[2], [2]], [0.4] * 2, 200),
+    "2 groups, planted": ([[1], [4]], SKILLS, 200),
+    "5 groups alike": ([[1, 3]] * 5, [0.4] * 5, 300),
+    "5 groups, planted": ([[1], [1, 3], [2], [2, 4], [4]], SKILLS, 300),
+}
+
+
+def time_analysis():
+    """Analyse 60,000 trials, in few large clusters and in many small ones."""
+    rows = []
+    sizes = SCENARIOS["5 groups, planted"][0]
+    for n_items, n_methods, repeats in (1_000, 5, 10), (15_000, 3, 1), (30_000, 1, 1):
+        methods = [f"method {i}" for i in range(n_methods)]
+        trials = simulate(sizes, SKILLS, n_items, 0, repeats=repeats, methods=methods)
+        start = time.perf_counter()
+        analyze_study(trials)
+        rows.append((len(trials), n_items, n_methods + 1, time.perf_counter() - start))
+    return pd.DataFrame(rows, columns=["trials", "items", "arms", "seconds"])
+
+
+def check_intervals(n_runs):
+    rows = []
+    for name, (sizes, skills, n_items) in SCENARIOS.items():
+        truth = true_max_ror(sizes, skills)
+        for seed in range(n_runs):
+            trials = simulate(sizes, skills, n_items, seed, repeats=2)
+            for adjust in False, True:
+                result = analyze_study(trials, adjust_adoption=adjust)
+                low, high = result.max_ror_interval.iloc[0]
+                estimate = result.max_ror.iloc[0]
+                rows.append((name, adjust, truth, estimate, low <= truth <= high))
+    columns = ["scenario", "adjust_adoption", "truth", "estimate", "held"]
+    runs = pd.DataFrame(rows, columns=columns).groupby(columns[:2], sort=False)
+    return runs.agg(
+        truth=("truth", "first"), median=("estimate", "median"), held=("held", "mean")
+    )
+
+
+def recover_planted():
+    """With many items, the estimate's upward bias must vanish."""
+    rows = {}
+    for name, (sizes, skills, _) in SCENARIOS.items():
+        trials = simulate(sizes, skills, 10_000, 0, repeats=5)
+        result = analyze_study(trials)
+        low, high = result.max_ror_interval.iloc[0]
+        rows[name] = true_max_ror(sizes, skills), result.max_ror.iloc[0], low, high
+    return pd.DataFrame(rows, ["truth", "estimate", "low", "high"]).T
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=500, help="studies per scenario")
+    n_runs = parser.parse_args().runs
+    times = time_analysis()
+    print("Time to analyse simulated trials", times.round(1), sep="\n", flush=True)
+    print("\nOne simulated study of 10,000 items", recover_planted().round(3), sep="\n")
+    intervals = check_intervals(n_runs)
+    print(
+        f"\n95% intervals in {n_runs} simulated studies", intervals.round(3), sep="\n"
+    )
+    if np.any(times["seconds"] >= MAX_SECONDS):
+        raise SystemExit(f"Missed: an analysis took {MAX_SECONDS} seconds or more.")
+    if np.any(intervals["held"] < MIN_SHARE_HELD):
+        raise SystemExit(f"Missed: an interval held in under {MIN_SHARE_HELD:.0%}.")
+
+
+if __name__ == "__main__":
+    main()
