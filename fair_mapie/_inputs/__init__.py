@@ -1,15 +1,32 @@
 """Turn what users hold into arrays, or say why it can't be done."""
 
-from fair_mapie._inputs.columns import check_aligned, describe_key, preview, read_column
-from fair_mapie._inputs.groups import Groups, encode_groups, select_columns
-from fair_mapie._inputs.labels import check_classes, encode_labels
+from fair_mapie._inputs.columns import (
+    check_aligned,
+    describe_key,
+    factorize,
+    preview,
+    read_column,
+)
+from fair_mapie._inputs.groups import Groups, choose_groups, encode_groups
+from fair_mapie._inputs.labels import (
+    check_classes,
+    check_target,
+    encode_labels,
+    match_columns,
+)
 from fair_mapie._inputs.parameters import (
     check_levels,
     check_option,
     check_real,
     make_generator,
 )
-from fair_mapie._inputs.probabilities import read_probabilities, row_blocks
+from fair_mapie._inputs.probabilities import (
+    check_row_by_row,
+    predict_proba,
+    read_probabilities,
+    row_blocks,
+    top_columns,
+)
 from fair_mapie._inputs.sets import count_labels, read_sets, read_truth_and_sets
 
 __all__ = [
@@ -19,16 +36,22 @@ __all__ = [
     "check_levels",
     "check_option",
     "check_real",
+    "check_row_by_row",
+    "check_target",
+    "choose_groups",
     "count_labels",
     "describe_key",
     "encode_groups",
     "encode_labels",
+    "factorize",
     "make_generator",
+    "match_columns",
+    "predict_proba",
     "preview",
     "read_column",
     "read_probabilities",
     "read_sets",
     "read_truth_and_sets",
     "row_blocks",
-    "select_columns",
+    "top_columns",
 ]

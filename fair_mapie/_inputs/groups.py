@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fair_mapie._compat import safe_indexing
-from fair_mapie._inputs.columns import as_array, factorize, preview
+from fair_mapie._compat import count_rows, safe_indexing
+from fair_mapie._inputs.columns import as_array, check_aligned, factorize, preview
 from fair_mapie._typing import Data, Ints
 
 MAX_FLOAT_CODES = 20
@@ -109,7 +109,28 @@ def encode_groups(sensitive_features: Data, n_rows: int) -> Groups:
     return Groups(codes, keys, names)
 
 
-def select_columns(X: Data, sensitive_columns: Data) -> dict[Hashable, Data]:
+def choose_groups(X: Data, sensitive_features: Data, sensitive_columns: Data) -> Data:
+    """Return the groups from whichever source is given. Two sources must agree."""
+    if sensitive_columns is None:
+        return sensitive_features
+    columns = _select_columns(X, sensitive_columns)
+    if sensitive_features is not None:
+        check_aligned(X=X, sensitive_features=sensitive_features)
+        own, given = (
+            encode_groups(f, count_rows(X)) for f in (columns, sensitive_features)
+        )
+        if (
+            len(own.names) != len(given.names)
+            or (given.codes_in(own) != own.codes).any()
+        ):
+            raise ValueError(
+                f"sensitive_features differs from the column(s) {preview(columns)} "
+                "that sensitive_columns names. Give the groups in one way only."
+            )
+    return columns
+
+
+def _select_columns(X: Data, sensitive_columns: Data) -> dict[Hashable, Data]:
     """Take the columns of X that `sensitive_columns` gives by name or position."""
     wanted = np.atleast_1d(np.asarray(sensitive_columns, dtype=object)).tolist()
     try:

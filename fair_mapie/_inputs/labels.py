@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from fair_mapie._compat import count_rows
 from fair_mapie._inputs.columns import factorize, preview, read_column
 from fair_mapie._typing import Data, Ints
 
@@ -29,3 +31,40 @@ def encode_labels(y: Data, classes: Data, name: str = "y") -> Ints:
             "spelling and type, or train the model on every class."
         )
     return np.array([position[label] for label in found], dtype=np.intp)[codes]
+
+
+def match_columns(table: Data, labels: list[Any], name: str) -> list[Any] | None:
+    """Return the column of a frame for each label, or None to match by position."""
+    columns = getattr(table, "columns", None)
+    if columns is None or is_unnamed(columns):
+        return None
+    # Column names that came back from a file, or from polars, are text.
+    by_name = {str(column): column for column in columns} | {c: c for c in columns}
+    found = [by_name.get(label, by_name.get(str(label))) for label in labels]
+    if None not in found:
+        return found
+    if found.count(None) < len(found):
+        raise ValueError(
+            f"The columns of {name} are {preview(columns)}, but the labels are "
+            f"{preview(labels)}. Make them agree, or pass an array to match by "
+            "position."
+        )
+    return None
+
+
+def is_unnamed(columns: Data) -> bool:
+    """Tell whether these are the numbers that pandas gives to unnamed columns."""
+    return isinstance(columns, pd.RangeIndex) and (columns.start, columns.step) == (
+        0,
+        1,
+    )
+
+
+def check_target(X: Data, y: Data) -> list[Any]:
+    """Check that y has a label for each row, and return the distinct labels."""
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    codes, classes = factorize(y, "y")
+    if len(codes) != count_rows(X):
+        raise ValueError(f"X has {count_rows(X)} rows, but y has {len(codes)}.")
+    return classes

@@ -37,7 +37,7 @@ def check_real(
     name: str,
     low: float,
     high: float = np.inf,
-    closed: Literal["left", "neither"] = "neither",
+    closed: Literal["left", "both", "neither"] = "neither",
 ) -> None:
     """Refuse NaN, and a value outside the interval from `low` to `high`."""
     check_scalar(

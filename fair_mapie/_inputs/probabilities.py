@@ -1,12 +1,23 @@
 """Probabilities, read in blocks of rows that fit the processor's cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from fair_mapie._typing import Data, Floats
+from fair_mapie._typing import Data, Floats, Ints
 
 BLOCK_VALUES = 2**15
+
+
+def predict_proba(model: Any, X: Data, params: dict[str, Any]) -> Floats:
+    """Call the model, and check that it gives a column for each class."""
+    if not hasattr(model, "predict_proba"):
+        raise TypeError(
+            f"estimator must have predict_proba, and this {type(model).__name__} has "
+            "none. Wrap it in sklearn.calibration.CalibratedClassifierCV."
+        )
+    return read_probabilities(model.predict_proba(X, **params), len(model.classes_))
 
 
 def read_probabilities(proba: Data, n_classes: int) -> Floats:
@@ -20,9 +31,14 @@ def read_probabilities(proba: Data, n_classes: int) -> Floats:
     return array
 
 
-def row_blocks(proba: Floats) -> Iterator[tuple[slice, Floats]]:
-    """Yield the rows' positions and their validated float64 values, block by block."""
-    n_rows, n_classes = proba.shape
+def row_blocks(
+    proba: Floats, subset: Ints | None = None
+) -> Iterator[tuple[slice, Floats]]:
+    """Yield positions and validated float64 values, block by block.
+
+    With `subset`, only those rows are read, and the positions are within it.
+    """
+    n_rows, n_classes = len(proba if subset is None else subset), proba.shape[1]
     step = max(1, BLOCK_VALUES // n_classes)
     ones = np.ones(n_classes)
     # Half precision moves a sum by under 0.01; rounding to three decimals moves it
@@ -30,11 +46,39 @@ def row_blocks(proba: Floats) -> Iterator[tuple[slice, Floats]]:
     slack = min(0.01 + 0.0005 * n_classes, 0.75)
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
-        block = np.ascontiguousarray(proba[rows], dtype=np.float64)
+        block = np.ascontiguousarray(
+            proba[rows if subset is None else subset[rows]], dtype=np.float64
+        )
         # Written so that NaN fails each comparison.
         if not (block.min() >= 0 and np.abs(block @ ones - 1).max() <= slack):
             raise ValueError(_explain(block, start, slack))
         yield rows, block
+
+
+def top_columns(proba: Floats) -> Ints:
+    """Return the column of each row's largest probability."""
+    top = np.empty(len(proba), dtype=np.intp)
+    for rows, block in row_blocks(proba):
+        top[rows] = block.argmax(axis=1)
+    return top
+
+
+def check_row_by_row(
+    function: Callable[[slice], Floats | Ints], n_rows: int, name: str
+) -> None:
+    """Refuse a user's function whose result for a row depends on the other rows.
+
+    `function` is given slices of the first rows, and returns a result per row.
+    """
+    n_rows = min(n_rows, 8)
+    together = function(slice(0, n_rows))
+    alone = np.concatenate([function(slice(i, i + 1)) for i in range(n_rows)])
+    if not np.allclose(together, alone, rtol=1e-9, atol=1e-12):
+        raise ValueError(
+            f"{name} gives a row one result alone and another in a batch, which voids "
+            "the coverage guarantee. Make it a function of that row only, without "
+            "random draws or statistics of the batch."
+        )
 
 
 def _explain(block: Floats, start: int, slack: float) -> str:

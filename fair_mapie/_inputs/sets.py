@@ -8,7 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs.columns import check_aligned, factorize, preview
-from fair_mapie._inputs.labels import check_classes, encode_labels
+from fair_mapie._inputs.labels import (
+    check_classes,
+    encode_labels,
+    is_unnamed,
+    match_columns,
+)
 from fair_mapie._typing import Bools, Data, Ints
 
 
@@ -25,23 +30,13 @@ def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | Non
             "columns. Pass the estimator's `classes_`."
         )
     columns = getattr(y_pred, "columns", None)
-    # pandas numbers the columns of an unnamed frame; those numbers are not labels.
-    if columns is None or isinstance(columns, pd.RangeIndex):
+    if columns is None or is_unnamed(columns):
         return mask, known
     named = check_classes(columns, "The columns of y_pred")
     if known is None:
         return mask, named
-    # Column names that came back from a file, or from polars, are text.
-    position = {str(name): i for i, name in enumerate(named)}
-    if set(named) == set(known):
-        return mask[:, [named.index(label) for label in known]], known
-    if set(position) == set(map(str, known)):
-        return mask[:, [position[str(label)] for label in known]], known
-    if set(named) & set(known):
-        raise ValueError(
-            f"The columns of y_pred are {preview(named)}, but labels is "
-            f"{preview(known)}. Make them agree, or leave labels out."
-        )
+    if (matched := match_columns(y_pred, known, "y_pred")) is not None:
+        mask = mask[:, [named.index(column) for column in matched]]
     return mask, known
 
 

@@ -1,0 +1,116 @@
+"""What every conformity score provides."""
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
+
+# Scores this close count as tied, so that rounding never drops a label from a set.
+TOLERANCE = 1e-12
+
+
+class BaseScore(BaseEstimator, ABC):
+    """Base class for conformity scores. Lower means more plausible.
+
+    A subclass needs only `score_labels`. It receives float64 probabilities in blocks
+    of rows, and a row's scores must depend on that row alone.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fair_mapie.conformity_scores import BaseScore
+    >>> class Margin(BaseScore):
+    ...     def score_labels(self, proba):
+    ...         return proba.max(axis=1, keepdims=True) - proba
+    >>> Margin().score_labels(np.array([[0.5, 0.3, 0.2]]))
+    array([[0. , 0.2, 0.3]])
+    """
+
+    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+        """Check the settings, and fix what calibration and prediction must share.
+
+        Parameters
+        ----------
+        classes : array-like of shape (n_classes,), default=None
+            The labels of the probabilities' columns.
+        random_state : int, RandomState instance or None, default=None
+            Seeds a randomized score.
+
+        Returns
+        -------
+        self : object
+            The score, ready for use.
+        """
+        return self
+
+    @abstractmethod
+    def score_labels(self, proba: Floats) -> Floats:
+        """Score every label of every row.
+
+        Parameters
+        ----------
+        proba : ndarray of shape (n_samples, n_classes)
+            Class probabilities.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples, n_classes)
+            The conformity scores.
+        """
+
+    def score_true_labels(self, proba: Floats, y: Ints) -> Floats:
+        """Score one label of each row.
+
+        Parameters
+        ----------
+        proba : ndarray of shape (n_samples, n_classes)
+            Class probabilities.
+        y : ndarray of shape (n_samples,)
+            The column of each row's label.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            The same values as `score_labels` gives for those labels.
+        """
+        return self._checked_scores(proba)[np.arange(len(y)), y]
+
+    def select(self, proba: Floats, thresholds: Floats, out: Bools) -> None:
+        """Mark the labels whose score is at most their threshold.
+
+        Parameters
+        ----------
+        proba : ndarray of shape (n_samples, n_classes)
+            Class probabilities.
+        thresholds : ndarray of shape (n_levels, n_samples or 1, n_classes or 1)
+            The thresholds.
+        out : ndarray of shape (n_levels, n_samples, n_classes)
+            Receives the sets.
+        """
+        np.less_equal(self._checked_scores(proba), thresholds + TOLERANCE, out=out)
+
+    def _including_last_label(self) -> Self:
+        """Return the score to predict with under MAPIE's `include_last_label=True`."""
+        return self
+
+    def _checked_scores(self, proba: Floats) -> Floats:
+        scores = np.asarray(self.score_labels(proba), dtype=np.float64)
+        if scores.shape != proba.shape or np.isnan(scores).any():
+            raise ValueError(
+                f"conformity_score {self!r} must give a number, never NaN, for each "
+                f"label of each row: shape {proba.shape}. It gave shape {scores.shape} "
+                f"with {np.isnan(scores).sum()} NaN."
+            )
+        return scores
+
+
+def temper(proba: Floats, temperature: float) -> Floats:
+    """Return the softmax of log(proba) / temperature."""
+    if temperature == 1:
+        return proba
+    # Relative to the top label, so that a low temperature can't underflow a whole row.
+    powers = (proba / proba.max(axis=1, keepdims=True)) ** (1 / temperature)
+    return powers / powers.sum(axis=1, keepdims=True)

@@ -1,0 +1,108 @@
+"""The machinery of scores that depend on a label's place in its row."""
+
+from abc import abstractmethod
+from copy import copy
+from typing import Self
+
+import numpy as np
+
+from fair_mapie._inputs import check_option, check_real, count_labels, make_generator
+from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
+from fair_mapie.conformity_scores._base import TOLERANCE, BaseScore
+
+
+def round_off_noise(proba: Floats) -> Floats:
+    """Round to 40 significant bits, so that 0.1 + 0.2 ranks as a tie with 0.3."""
+    bits = np.asarray(proba, dtype=np.float64).view(np.int64) + 2**11
+    bits &= -(2**12)
+    return bits.view(np.float64)
+
+
+class RankedScore(BaseScore):
+    """A score that never falls as a row's probabilities fall.
+
+    A subclass scores the places of a sorted row. Tied labels take the score of the
+    first of their places. A set is then every label at or above a cut-off
+    probability, which a sort of the values finds without `argsort`.
+    """
+
+    temperature: float
+
+    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+        check_real(self.temperature, "temperature", 0)
+        return self
+
+    @abstractmethod
+    def _score_places(self, ranked: Floats) -> Floats:
+        """Score rows sorted from the top down, as if they had no ties."""
+
+    def score_labels(self, proba: Floats) -> Floats:
+        proba = round_off_noise(proba)
+        order = np.argsort(-proba, axis=1)
+        order += np.arange(0, proba.size, proba.shape[1])[:, None]
+        ranked = proba.take(order)
+        by_place = self._score_places(ranked)
+        tied = ranked[:, 1:] == ranked[:, :-1]
+        if tied.any():
+            by_place[:, 1:][tied] = -np.inf
+            np.maximum.accumulate(by_place, axis=1, out=by_place)
+        scores = np.empty(proba.shape)
+        scores.put(order, by_place)
+        return scores
+
+    def score_true_labels(self, proba: Floats, y: Ints) -> Floats:
+        proba, rows = round_off_noise(proba), np.arange(len(y))
+        places = count_labels(proba > proba[rows, y][:, None])
+        return self._score_places(_sort_down(proba))[rows, places]
+
+    def select(self, proba: Floats, thresholds: Floats, out: Bools) -> None:
+        if thresholds.shape[2] > 1:
+            return super().select(proba, thresholds, out)
+        proba, rows = round_off_noise(proba), np.arange(len(proba))
+        ranked = _sort_down(proba)
+        by_place = self._score_places(ranked)
+        for threshold, mask in zip(thresholds + TOLERANCE, out, strict=True):
+            sizes = count_labels(by_place <= threshold).astype(np.intp)
+            cutoffs = np.where(sizes > 0, ranked[rows, sizes - 1], np.inf)
+            np.greater_equal(proba, cutoffs[:, None], out=mask)
+
+
+def _sort_down(proba: Floats) -> Floats:
+    ranked = np.negative(proba)
+    ranked.sort(axis=1)
+    return np.negative(ranked, out=ranked)
+
+
+class RandomizedScore(RankedScore):
+    """A ranked score with a uniform term u that is a function of the row."""
+
+    randomized: bool
+
+    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+        check_option(self.randomized, "randomized", [True, False])
+        rng = make_generator(random_state)
+        self.frequencies_ = rng.uniform(100, 200, size=2) * [1, -1]
+        self.phase_ = rng.uniform()
+        self.constant_u_ = None if self.randomized else 1.0
+        return super().fit(classes, random_state)
+
+    def _including_last_label(self) -> Self:
+        score = copy(self)
+        score.constant_u_ = 0.0
+        return score
+
+    def _uniform(self, ranked: Floats) -> Floats:
+        """Return u with shape (n_samples, 1).
+
+        A hash would jump under the last-bit noise that batching adds to a model's
+        output. A fast triangle wave of the top two log-probabilities is as good as
+        uniform, yet continuous, and doesn't depend on the order of the classes.
+        Coverage needs only that u is the same function for every row.
+        """
+        if self.constant_u_ is not None:
+            return np.full((len(ranked), 1), self.constant_u_)
+        wave = self.phase_ + self.frequencies_[0] * np.log(ranked[:, 0] + 1e-6)
+        wave += self.frequencies_[1] * np.log(ranked[:, 1] + 1e-6)
+        u = 2 * np.abs(wave - np.rint(wave))
+        # On a grid, rows that differ only by noise get scores that tie.
+        return np.rint(u * 2**16)[:, None] / 2**16
