@@ -1,0 +1,21 @@
+"""Partitions: which calibration rows set the threshold of which label and row."""
+
+from fair_mapie.partitions._backward import Backward
+from fair_mapie.partitions._base import BasePartition
+from fair_mapie.partitions._calibration import Calibration
+from fair_mapie.partitions._clustered import GroupClustered, LabelClustered
+from fair_mapie.partitions._equal_size import EqualSetSize
+from fair_mapie.partitions._mondrian import ByGroup, ByGroupAndLabel, ByLabel, Marginal
+
+__all__ = [
+    "Backward",
+    "BasePartition",
+    "ByGroup",
+    "ByGroupAndLabel",
+    "ByLabel",
+    "Calibration",
+    "EqualSetSize",
+    "GroupClustered",
+    "LabelClustered",
+    "Marginal",
+]

@@ -1,0 +1,229 @@
+"""Partitions that pool labels, or groups, whose scores look alike."""
+
+from abc import abstractmethod
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.utils import check_scalar
+
+from fair_mapie._inputs import check_option, check_real
+from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie.partitions._base import BasePartition
+from fair_mapie.partitions._calibration import Calibration
+from fair_mapie.partitions._thresholds import (
+    conformal_thresholds,
+    rows_needed,
+    sort_by_cell,
+)
+
+_QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9)
+
+
+class _Clustered(BasePartition):
+    """Clusters keys (labels or groups) on some rows, and calibrates on the others."""
+
+    n_clusters: int
+    clustering_size: float
+    min_samples: int
+    rare: Literal["cell", "pooled"]
+
+    @abstractmethod
+    def _read_keys(self, calibration: Calibration) -> tuple[Ints, list[Any]]:
+        """Return each row's key as a position, and the keys."""
+
+    def get_cells(self) -> list[Any]:
+        return self.cells_
+
+    def _check_settings(self, n_classes: int, n_groups: int) -> None:
+        check_scalar(self.n_clusters, "n_clusters", Integral, min_val=1)
+        check_scalar(self.min_samples, "min_samples", Integral, min_val=1)
+        check_real(self.clustering_size, "clustering_size", 0, 1)
+        check_option(self.rare, "rare", ["cell", "pooled"])
+
+    def _describe_guarantee(self) -> str:
+        if self.rare == "pooled":
+            return "in each cluster, except for rare keys"
+        return "in each cluster, so overall"
+
+    def _calibrate(self, calibration: Calibration) -> tuple[Floats, Ints]:
+        codes, keys = self._read_keys(calibration)
+        scores = calibration.scores
+        first, second = calibration.split(round(self.clustering_size * len(codes)))
+        cells = self._cluster(scores[first], codes[first], len(keys), calibration.rng)
+        self.n_clusters_ = int(cells.max()) + 1
+        self.cells_ = [f"cluster {i}" for i in range(self.n_clusters_)]
+
+        absent = np.bincount(codes, minlength=len(keys)) == 0
+        rare = (cells < 0) & ~absent
+        # Judged from the clustering rows: the others must not shape their own cells.
+        expected = rare[codes[first]].sum() * len(second) / max(len(first), 1)
+        too_small = expected < rows_needed(self.levels_.max())
+        if self.rare == "cell" and self.n_clusters_ and too_small:
+            cells[rare] = self.n_clusters_ - 1
+        elif rare.any():
+            cells[rare] = len(self.cells_)
+            self.cells_.append("rare")
+        # Nothing is known of an absent key, so each is an empty cell of its own.
+        cells[absent] = len(self.cells_) + np.arange(absent.sum())
+        self.cells_ += [f"absent: {keys[i]}" for i in np.flatnonzero(absent)]
+        self.key_cells_ = cells
+        self.clusters_ = {
+            key: self.cells_[cell] for key, cell in zip(keys, cells, strict=True)
+        }
+
+        thresholds, counts = conformal_thresholds(
+            scores[second], cells[codes[second]], len(self.cells_), self.levels_
+        )
+        if self.rare == "pooled" and rare.any():
+            cell = slice(self.n_clusters_, self.n_clusters_ + 1)
+            thresholds[cell], counts[cell] = conformal_thresholds(
+                scores[second], np.zeros_like(second), 1, self.levels_
+            )
+        return thresholds, counts
+
+    def _cluster(
+        self, scores: Floats, codes: Ints, n_keys: int, rng: np.random.Generator
+    ) -> Ints:
+        """Number the keys' clusters from easiest to hardest. Rare keys get -1."""
+        ordered, starts, counts = sort_by_cell(scores, codes, n_keys)
+        common: Bools = counts >= self.min_samples
+        clusters = np.full(n_keys, -1)
+        if not common.any():
+            return clusters
+        # One clustering serves all levels, so that the sets nest.
+        quantiles = np.union1d(_QUANTILES, self.levels_)
+        places = np.rint(quantiles * (counts[common, None] - 1)).astype(np.intp)
+        # A custom score may be infinite, which k-means can't take.
+        ceiling = np.abs(ordered[np.isfinite(ordered)]).max(initial=1)
+        profiles = ordered[starts[common, None] + places].clip(-ceiling, ceiling)
+        # Distinct profiles in sorted order: the result can't depend on the keys' names.
+        profiles, profile_of = np.unique(profiles.round(6), axis=0, return_inverse=True)
+        profile_of = profile_of.ravel()
+        kmeans = KMeans(
+            min(self.n_clusters, len(profiles)),
+            n_init=10,
+            random_state=int(rng.integers(2**31)),
+        ).fit(profiles, sample_weight=np.bincount(profile_of, np.sqrt(counts[common])))
+        by_hardness = np.lexsort(kmeans.cluster_centers_.T)
+        clusters[common] = np.argsort(by_hardness)[kmeans.labels_[profile_of]]
+        return clusters
+
+
+class LabelClustered(_Clustered):
+    """A threshold for each cluster of labels. Alias: ``"label_clustered"``.
+
+    Coverage holds in each cluster, so overall. Some calibration rows describe each
+    label by quantiles of its scores, k-means clusters the labels, and the other rows
+    set the thresholds (Ding et al. 2023, arXiv 2306.09335).
+
+    Parameters
+    ----------
+    n_clusters : int, default=3
+        The number of clusters, capped at the number of distinct labels to cluster.
+    clustering_size : float, default=0.3
+        The share of the calibration rows that is spent on clustering.
+    min_samples : int, default=10
+        A label with fewer clustering rows is rare, and is not clustered.
+    rare : {"cell", "pooled"}, default="cell"
+        With ``"cell"``, rare labels share a cell, or join the hardest cluster if that
+        cell would be too small. ``"pooled"`` gives them the threshold of all rows, as
+        the papers do; that loses the guarantee, and is for reproducing them.
+
+    Attributes
+    ----------
+    clusters_ : dict of length n_classes
+        The name of each label's cell. Clusters are numbered from easiest to hardest.
+    n_clusters_ : int
+        The number of clusters found. :class:`BasePartition` lists the rest.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.partitions import LabelClustered
+    >>> partition = LabelClustered(2, min_samples=5)
+    >>> clf = FairConformalClassifier(GaussianNB(), partition, random_state=0)
+    >>> clf.fit(*load_digits(return_X_y=True)).partition_.cells_
+    ['cluster 0', 'cluster 1']
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 3,
+        *,
+        clustering_size: float = 0.3,
+        min_samples: int = 10,
+        rare: Literal["cell", "pooled"] = "cell",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.clustering_size = clustering_size
+        self.min_samples = min_samples
+        self.rare = rare
+
+    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        return self.key_cells_[None, :]
+
+    def _read_keys(self, calibration: Calibration) -> tuple[Ints, list[Any]]:
+        return calibration.y, calibration.classes
+
+
+class GroupClustered(_Clustered):
+    """A threshold for each cluster of groups. Alias: ``"group_clustered"``.
+
+    Coverage holds in each cluster, so overall. It is :class:`LabelClustered` with
+    groups in the place of labels, and needs the groups at prediction too.
+
+    Parameters
+    ----------
+    n_clusters : int, default=2
+        The number of clusters, capped at the number of distinct groups to cluster.
+    clustering_size : float, default=0.3
+        The share of the calibration rows that is spent on clustering.
+    min_samples : int, default=10
+        A group with fewer clustering rows is rare, and is not clustered.
+    rare : {"cell", "pooled"}, default="cell"
+        As in :class:`LabelClustered`.
+
+    Attributes
+    ----------
+    clusters_ : dict of length n_groups
+        The name of each group's cell. Clusters are numbered from easiest to hardest.
+    n_clusters_ : int
+        The number of clusters found. :class:`BasePartition` lists the rest.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.partitions import GroupClustered
+    >>> X, y = load_digits(return_X_y=True)
+    >>> clf = FairConformalClassifier(GaussianNB(), GroupClustered(), random_state=0)
+    >>> clf = clf.fit(X, y, sensitive_features=["a", "b", "c"] * 599)
+    >>> list(clf.partition_.clusters_)
+    ['a', 'b', 'c']
+    """
+
+    uses_groups = True
+
+    def __init__(
+        self,
+        n_clusters: int = 2,
+        *,
+        clustering_size: float = 0.3,
+        min_samples: int = 10,
+        rare: Literal["cell", "pooled"] = "cell",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.clustering_size = clustering_size
+        self.min_samples = min_samples
+        self.rare = rare
+
+    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        return self.key_cells_[groups][:, None]
+
+    def _read_keys(self, calibration: Calibration) -> tuple[Ints, list[Any]]:
+        return calibration.groups, calibration.group_keys

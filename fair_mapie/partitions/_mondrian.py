@@ -1,0 +1,137 @@
+"""Partitions whose cells are known before calibration."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from fair_mapie._typing import Floats, Ints
+from fair_mapie.partitions._base import BasePartition
+
+MAX_CELLS = 1_000_000
+
+
+class Marginal(BasePartition):
+    """One threshold for all: coverage holds overall. Alias: ``"marginal"``.
+
+    This is ordinary split conformal prediction. `thresholds_` has shape
+    (1, n_levels); :class:`BasePartition` lists the other attributes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.partitions import Marginal
+    >>> clf = FairConformalClassifier(GaussianNB(), Marginal(), random_state=0)
+    >>> clf.fit(*load_iris(return_X_y=True)).partition_.to_frame()
+      cell  confidence_level  count  threshold
+    0  all               0.9     38   0...
+    """
+
+    def get_cells(self) -> list[Any]:
+        return ["all"]
+
+    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        return np.zeros((1, 1), dtype=np.intp)
+
+    def _describe_guarantee(self) -> str:
+        return "overall"
+
+
+class ByGroup(BasePartition):
+    """A threshold for each group: coverage holds in each. Alias: ``"by_group"``.
+
+    It needs the groups at prediction too. `thresholds_` has shape
+    (n_groups, n_levels); :class:`BasePartition` lists the other attributes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.partitions import ByGroup
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = FairConformalClassifier(GaussianNB(), ByGroup(), random_state=0)
+    >>> clf.fit(X, y, sensitive_features=["a", "b"] * 75).partition_.cells_
+    ['a', 'b']
+    """
+
+    uses_groups = True
+
+    def get_cells(self) -> list[Any]:
+        return self.groups_
+
+    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        return groups[:, None]
+
+    def _describe_guarantee(self) -> str:
+        return "in each group"
+
+
+class ByLabel(BasePartition):
+    """A threshold for each label: coverage holds for each. Alias: ``"by_label"``.
+
+    `thresholds_` has shape (n_classes, n_levels); :class:`BasePartition` lists the
+    other attributes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.partitions import ByLabel
+    >>> clf = FairConformalClassifier(GaussianNB(), ByLabel(), random_state=0)
+    >>> clf.fit(*load_digits(return_X_y=True)).partition_.thresholds_.shape
+    (10, 1)
+    """
+
+    def get_cells(self) -> list[Any]:
+        return self.classes_
+
+    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        return np.arange(proba.shape[1])[None, :]
+
+    def _describe_guarantee(self) -> str:
+        return "for each label"
+
+
+class ByGroupAndLabel(BasePartition):
+    """A threshold for each label in each group. Alias: ``"by_group_and_label"``.
+
+    Coverage holds for each such pair. It needs the groups at prediction too, and
+    refuses more than 1,000,000 cells. `thresholds_` has shape
+    (n_groups * n_classes, n_levels); :class:`BasePartition` lists the other
+    attributes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.partitions import ByGroupAndLabel
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> clf = FairConformalClassifier(GaussianNB(), ByGroupAndLabel(), random_state=0)
+    >>> clf.fit(X, y, sensitive_features=X[:, 1] > 19).partition_.cells_
+    [(False, 0), (False, 1), (True, 0), (True, 1)]
+    """
+
+    uses_groups = True
+
+    def get_cells(self) -> list[Any]:
+        return list(product(self.groups_, self.classes_))
+
+    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        n_classes = proba.shape[1]
+        return (groups * n_classes)[:, None] + np.arange(n_classes)
+
+    def _check_settings(self, n_classes: int, n_groups: int) -> None:
+        if n_groups * n_classes > MAX_CELLS:
+            raise ValueError(
+                f"sensitive_features has {n_groups:,} groups, which with {n_classes:,} "
+                f"classes make {n_groups * n_classes:,} cells. The limit is "
+                f"{MAX_CELLS:,}. Pass coarser groups, or use a clustered partition."
+            )
+
+    def _describe_guarantee(self) -> str:
+        return "for each label in each group"
