@@ -1,3 +1,16 @@
 """Conformal prediction sets that are fair in their effects."""
 
+from fair_mapie._classifier import FairConformalClassifier
+from fair_mapie._precomputed import PrecomputedProbabilities
+from fair_mapie._split_conformal import FairSplitConformalClassifier
+from fair_mapie.model_selection._pipelines import conformalize, predict_mask
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "FairConformalClassifier",
+    "FairSplitConformalClassifier",
+    "PrecomputedProbabilities",
+    "conformalize",
+    "predict_mask",
+]

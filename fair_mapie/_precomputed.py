@@ -1,0 +1,100 @@
+"""A stand-in model for saved probabilities."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+
+from fair_mapie._inputs import (
+    check_classes,
+    match_columns,
+    read_probabilities,
+    top_columns,
+)
+from fair_mapie._typing import Data, Floats
+
+
+class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
+    """A classifier whose input is already its output, for saved probabilities.
+
+    X has shape (n_samples, n_classes). A frame whose columns are named after the
+    classes is matched by name, and may hold other columns too. Nothing is trained, so
+    :class:`FairConformalClassifier` calibrates on every row.
+
+    Parameters
+    ----------
+    classes : array-like of shape (n_classes,)
+        The label of each column.
+
+    Examples
+    --------
+    >>> from fair_mapie import PrecomputedProbabilities
+    >>> PrecomputedProbabilities(["cat", "dog"]).predict([[0.2, 0.8]]).tolist()
+    ['dog']
+    """
+
+    def __init__(self, classes: Data) -> None:
+        self.classes = classes
+
+    @property
+    def classes_(self) -> np.ndarray[Any, Any]:
+        """The labels, of shape (n_classes,), in the given order."""
+        labels = check_classes(self.classes, "classes")
+        mixed = len({type(label) for label in labels}) > 1
+        return np.array(labels, dtype=object if mixed else None)
+
+    def fit(self, X: Data, y: Data = None) -> Self:
+        """Do nothing.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_classes)
+            Ignored.
+        y : array-like of shape (n_samples,), default=None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The classifier.
+        """
+        return self
+
+    def predict_proba(self, X: Data) -> Floats:
+        """Return X as an array.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_classes)
+            Class probabilities.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_classes)
+            The same values, with columns in the order of `classes`.
+        """
+        classes = check_classes(self.classes, "classes")
+        if (names := match_columns(X, classes, "X")) is not None:
+            X = X[names]
+        return read_probabilities(X, len(classes))
+
+    def predict(self, X: Data) -> np.ndarray[Any, Any]:
+        """Return the most probable label.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_classes)
+            Class probabilities.
+
+        Returns
+        -------
+        y_pred : ndarray of shape (n_samples,)
+            The labels.
+        """
+        return self.classes_[top_columns(self.predict_proba(X))]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags

@@ -1,0 +1,31 @@
+"""Metrics of prediction sets, overall and between groups."""
+
+from fair_mapie.metrics._overall import (
+    coverage_score,
+    empty_set_rate,
+    mean_set_size,
+    set_metrics,
+    singleton_rate,
+)
+from fair_mapie.metrics._parity import (
+    coverage_difference,
+    coverage_group_min,
+    coverage_ratio,
+    set_size_difference,
+    set_size_ratio,
+    singleton_rate_difference,
+)
+
+__all__ = [
+    "coverage_difference",
+    "coverage_group_min",
+    "coverage_ratio",
+    "coverage_score",
+    "empty_set_rate",
+    "mean_set_size",
+    "set_metrics",
+    "set_size_difference",
+    "set_size_ratio",
+    "singleton_rate",
+    "singleton_rate_difference",
+]

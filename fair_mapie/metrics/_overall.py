@@ -1,0 +1,179 @@
+"""Metrics over all rows."""
+
+from collections.abc import Callable
+from functools import partial, update_wrapper
+
+from fair_mapie._inputs import check_classes
+from fair_mapie._typing import Data
+from fair_mapie.metrics._totals import add_up
+
+
+def coverage_score(
+    y_true: Data, y_pred: Data, *, labels: Data = None, sample_weight: Data = None
+) -> float:
+    """Return the share of sets that hold the true label.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets: a boolean array or frame, MAPIE's (n_samples, n_classes, 1) array, or
+        one Python set per row. Dask collections are summed partition by partition.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column: the estimator's `classes_`. By default a frame's
+        column names, or else the sorted labels of `y_true` if there is one for each
+        column. Labels are never taken for column positions.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    coverage : float
+        From 0 to 1.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import coverage_score
+    >>> sets = [{"a"}, {"a", "b"}, {"a"}, set()]
+    >>> coverage_score(["a", "b", "b", "a"], sets)
+    0.5
+    """
+    return add_up("covered", y_true, y_pred, labels, sample_weight).overall
+
+
+def mean_set_size(
+    y_true: Data, y_pred: Data, *, labels: Data = None, sample_weight: Data = None
+) -> float:
+    """Return the mean number of labels in a set.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets, in any form that :func:`coverage_score` takes.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`coverage_score`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    size : float
+        From 0 to n_classes.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import mean_set_size
+    >>> sets = [{"a"}, {"a", "b"}, {"a"}, set()]
+    >>> mean_set_size(["a", "b", "b", "a"], sets)
+    1.0
+    """
+    return add_up("size", y_true, y_pred, labels, sample_weight).overall
+
+
+def singleton_rate(
+    y_true: Data, y_pred: Data, *, labels: Data = None, sample_weight: Data = None
+) -> float:
+    """Return the share of sets with exactly one label.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets, in any form that :func:`coverage_score` takes.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`coverage_score`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    rate : float
+        From 0 to 1.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import singleton_rate
+    >>> sets = [{"a"}, {"a", "b"}, {"a"}, set()]
+    >>> singleton_rate(["a", "b", "b", "a"], sets)
+    0.5
+    """
+    return add_up("singleton", y_true, y_pred, labels, sample_weight).overall
+
+
+def empty_set_rate(
+    y_true: Data, y_pred: Data, *, labels: Data = None, sample_weight: Data = None
+) -> float:
+    """Return the share of sets without a label.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets, in any form that :func:`coverage_score` takes.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`coverage_score`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    rate : float
+        From 0 to 1.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import empty_set_rate
+    >>> sets = [{"a"}, {"a", "b"}, {"a"}, set()]
+    >>> empty_set_rate(["a", "b", "b", "a"], sets)
+    0.25
+    """
+    return add_up("empty", y_true, y_pred, labels, sample_weight).overall
+
+
+def set_metrics(labels: Data) -> dict[str, Callable[..., float]]:
+    """Return the metrics to pass as ``MetricFrame(metrics=...)``.
+
+    ``MetricFrame`` hands a metric each group's rows without column names, and a class
+    may be absent from them, so these metrics carry the labels.
+
+    Parameters
+    ----------
+    labels : array-like of shape (n_classes,)
+        The label of each column of the sets: the estimator's `classes_`.
+
+    Returns
+    -------
+    metrics : dict of str to callable
+        ``coverage``, ``mean_set_size``, ``singleton_rate`` and ``empty_set_rate``.
+
+    Examples
+    --------
+    >>> from fairlearn.metrics import MetricFrame
+    >>> from fair_mapie.metrics import set_metrics
+    >>> MetricFrame(
+    ...     metrics=set_metrics(["a", "b"]),
+    ...     y_true=["a", "b", "b", "b"],
+    ...     y_pred=[[True, False], [True, True], [True, False], [False, True]],
+    ...     sensitive_features={"sex": ["F", "F", "M", "M"]},
+    ... ).by_group
+         coverage  mean_set_size  singleton_rate  empty_set_rate
+    sex
+    F         1.0            1.5             0.5             0.0
+    M         0.5            1.0             1.0             0.0
+    """
+    labels = check_classes(labels, "labels")
+    metrics = {
+        "coverage": coverage_score,
+        "mean_set_size": mean_set_size,
+        "singleton_rate": singleton_rate,
+        "empty_set_rate": empty_set_rate,
+    }
+    return {
+        name: update_wrapper(partial(metric, labels=labels), metric, ["__name__"])
+        for name, metric in metrics.items()
+    }

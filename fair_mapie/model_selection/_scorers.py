@@ -1,0 +1,209 @@
+"""Scorers that judge sets, where scikit-learn's judge labels."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from inspect import signature
+from typing import Any, Self
+
+from sklearn import get_config
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from fair_mapie._compat import WeightedScorerMixin
+from fair_mapie._inputs import check_aligned, choose_groups
+from fair_mapie._typing import Data
+from fair_mapie.model_selection._pipelines import predict_to_judge
+from fair_mapie.model_selection._summary import METRICS, SCORE_NAMES, call_metric
+
+_HOW_TO_PASS_GROUPS = """Either turn routing on, and pass the groups to fit:
+    sklearn.set_config(enable_metadata_routing=True)
+    search.fit(X, y, sensitive_features=groups)
+or give the scorer the columns of X that hold them:
+    fairness_scorers(sensitive_columns=["sex"])
+    make_set_scorer(metric, sensitive_columns=["sex"])"""
+
+
+class SetScorer(WeightedScorerMixin):
+    """A scorer of prediction sets.
+
+    Build one with :func:`make_set_scorer` or :func:`fairness_scorers`. It is called as
+    ``scorer(estimator, X, y_true, sensitive_features=None, sample_weight=None)``, with
+    `y_true` of shape (n_samples,), and predicts once.
+
+    Parameters
+    ----------
+    metrics : dict of str to callable
+        One metric gives a float, and several give a dict.
+    negated : collection of str
+        The metrics for which less is better.
+    sensitive_columns : str, int, list of them, or None
+        Columns of X that hold the groups.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import coverage_score
+    >>> from fair_mapie.model_selection import make_set_scorer
+    >>> make_set_scorer(coverage_score)
+    SetScorer(coverage_score)
+    """
+
+    def __init__(
+        self,
+        metrics: dict[str, Callable[..., float]],
+        negated: Collection[str],
+        sensitive_columns: Data,
+    ) -> None:
+        self.metrics = metrics
+        self.negated = negated
+        self.sensitive_columns = sensitive_columns
+        self._requests: dict[str, bool | str | None] = {"sensitive_features": True}
+        if self._accept_sample_weight():
+            self._requests["sample_weight"] = None
+        self._needs_groups = any(
+            "sensitive_features" in signature(m).parameters for m in metrics.values()
+        )
+        routed = get_config()["enable_metadata_routing"]
+        if self._needs_groups and sensitive_columns is None and not routed:
+            raise ValueError(
+                "This scorer needs the groups, but with metadata routing off a search "
+                "never passes them, and every score would be NaN. "
+                f"{_HOW_TO_PASS_GROUPS}"
+            )
+
+    def __call__(
+        self,
+        estimator: Any,
+        X: Data,
+        y_true: Data,
+        *,
+        sensitive_features: Data = None,
+        sample_weight: Data = None,
+    ) -> float | dict[str, float]:
+        groups = choose_groups(X, None, self.sensitive_columns)
+        for_metrics = sensitive_features if groups is None else groups
+        for_sets = groups if sensitive_features is None else sensitive_features
+        if self._needs_groups and for_metrics is None:
+            raise ValueError(f"This scorer got no groups. {_HOW_TO_PASS_GROUPS}")
+        check_aligned(
+            X=X, y=y_true, sensitive_features=for_metrics, sample_weight=sample_weight
+        )
+        mask, labels = predict_to_judge(estimator, X, for_sets)
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        scores = {}
+        for name, metric in self.metrics.items():
+            score = call_metric(
+                partial(metric, **weights),
+                y_true,
+                mask,
+                labels=labels,
+                sensitive_features=for_metrics,
+            )
+            scores[name] = -score if name in self.negated else score
+        return scores if len(scores) > 1 else scores.popitem()[1]
+
+    def set_score_request(self, **requests: bool | str | None) -> Self:
+        """Say which metadata to route here, as for scikit-learn's scorers.
+
+        Parameters
+        ----------
+        **requests : bool, str or None
+            For `sample_weight` or `sensitive_features`: True, False or an alias.
+
+        Returns
+        -------
+        self : object
+            The scorer.
+        """
+        self._requests.update(requests)
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Get the metadata routing of this object.
+
+        Returns
+        -------
+        routing : MetadataRequest
+            The requests. `sensitive_features` is requested by default, since the
+            partition may need it even where the metric doesn't.
+        """
+        request = MetadataRequest(owner=repr(self))
+        for param, alias in self._requests.items():
+            request.score.add_request(param=param, alias=alias)
+        return request
+
+    def __repr__(self) -> str:
+        return f"SetScorer({', '.join(self.metrics)})"
+
+
+def make_set_scorer(
+    metric: Callable[..., float],
+    *,
+    greater_is_better: bool = True,
+    sensitive_columns: Data = None,
+) -> SetScorer:
+    """Make a scorer from a metric of sets.
+
+    Parameters
+    ----------
+    metric : callable
+        Called with `y_true` of shape (n_samples,) and sets of shape
+        (n_samples, n_classes), plus `labels` and `sensitive_features` if it names them.
+    greater_is_better : bool, default=True
+        If False, the scorer returns the negative of the metric.
+    sensitive_columns : str, int or list of them, default=None
+        Columns of X that hold the groups. Without them, a metric that compares groups
+        needs metadata routing to be on.
+
+    Returns
+    -------
+    scorer : SetScorer
+        A scorer that returns a float.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.metrics import mean_set_size
+    >>> from fair_mapie.model_selection import make_set_scorer
+    >>> scorer = make_set_scorer(mean_set_size, greater_is_better=False)
+    >>> clf = FairConformalClassifier(GaussianNB(), random_state=0)
+    >>> cross_val_score(clf, *load_iris(return_X_y=True), scoring=scorer).shape
+    (5,)
+    """
+    name = getattr(metric, "__name__", repr(metric))
+    negated = [] if greater_is_better else [name]
+    return SetScorer({name: metric}, negated, sensitive_columns)
+
+
+def fairness_scorers(*, sensitive_columns: Data = None) -> SetScorer:
+    """Make one scorer for coverage, set size, and their gaps between groups.
+
+    Parameters
+    ----------
+    sensitive_columns : str, int or list of them, default=None
+        Columns of X that hold the groups. Without them, metadata routing must be on,
+        and `sensitive_features` of shape (n_samples,) or (n_samples, n_columns) must
+        be passed to the search's `fit`.
+
+    Returns
+    -------
+    scorer : SetScorer
+        A scorer that returns a dict with ``coverage``, ``coverage_group_min``,
+        ``neg_mean_set_size``, ``neg_set_size_difference``,
+        ``neg_coverage_difference`` and ``singleton_rate``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.model_selection import fairness_scorers
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> X["site"] = [0, 1] * 75
+    >>> clf = FairConformalClassifier(GaussianNB(), random_state=0).fit(X, y)
+    >>> list(fairness_scorers(sensitive_columns="site")(clf, X, y))[:3]
+    ['coverage', 'coverage_group_min', 'neg_mean_set_size']
+    """
+    named = {SCORE_NAMES[name]: metric for name, metric in METRICS.items()}
+    return SetScorer(named, named.keys() - METRICS.keys(), sensitive_columns)

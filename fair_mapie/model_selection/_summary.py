@@ -1,0 +1,73 @@
+"""The six figures by which methods are compared, and their table."""
+
+from collections.abc import Callable, Mapping
+from inspect import signature
+
+import numpy as np
+import pandas as pd
+
+from fair_mapie import metrics
+from fair_mapie._typing import Data, Floats
+
+METRICS: dict[str, Callable[..., float]] = {
+    "coverage": metrics.coverage_score,
+    "coverage_group_min": metrics.coverage_group_min,
+    "mean_set_size": metrics.mean_set_size,
+    "set_size_difference": metrics.set_size_difference,
+    "coverage_difference": metrics.coverage_difference,
+    "singleton_rate": metrics.singleton_rate,
+}
+_COSTS = ("mean_set_size", "set_size_difference", "coverage_difference")
+SCORE_NAMES = {name: f"neg_{name}" if name in _COSTS else name for name in METRICS}
+
+
+def call_metric(
+    metric: Callable[..., float], y_true: Data, mask: Data, **offered: Data
+) -> float:
+    """Call a metric with those of the offered arguments that it names."""
+    named = signature(metric).parameters
+    return float(
+        metric(y_true, mask, **{k: v for k, v in offered.items() if k in named})
+    )
+
+
+def read_score(cv_results: Mapping[str, Data], key: str) -> Floats:
+    """Return a column of a search's results."""
+    if key not in cv_results:
+        raise ValueError(
+            f"The search has no {key!r}. Pass scoring=fairness_scorers(), and "
+            "error_score='raise' to see why scoring failed, if it did."
+        )
+    return np.asarray(cv_results[key], dtype=float)
+
+
+def tabulate(names: list[str], values: Mapping[str, Floats]) -> pd.DataFrame:
+    """Summarize values of shape (n_methods, n_splits) by mean and standard error."""
+    table = pd.DataFrame({"method": names})
+    for metric, by_split in values.items():
+        table[metric] = by_split.mean(axis=1)
+        table[f"{metric}_se"] = pd.DataFrame(by_split).sem(axis=1, skipna=False)
+    return table
+
+
+def tabulate_search(cv_results: Mapping[str, Data]) -> pd.DataFrame:
+    """Return a search's results in the form that `compare_partitions` gives."""
+    n_splits = max(
+        1,
+        sum(k.startswith("split") and k.endswith("_test_coverage") for k in cv_results),
+    )
+    values = {
+        metric: np.abs(
+            [read_score(cv_results, f"split{i}_test_{score}") for i in range(n_splits)]
+        ).T
+        for metric, score in SCORE_NAMES.items()
+    }
+    return tabulate([_describe(params) for params in cv_results["params"]], values)
+
+
+def _describe(params: Mapping[str, object]) -> str:
+    named = {key.rpartition("__")[2]: value for key, value in params.items()}
+    return ", ".join(
+        str(value) if key == "partition" else f"{key}={value}"
+        for key, value in (named if len(named) == len(params) else params).items()
+    )
