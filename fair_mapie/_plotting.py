@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from fair_mapie._inputs import describe_key
 
@@ -22,6 +25,17 @@ def get_axes(ax: Axes | None, figsize: tuple[float, float]) -> Axes:
     import matplotlib.pyplot as plt
 
     return plt.subplots(figsize=figsize, layout="constrained")[1]
+
+
+def get_axes_pair(ax: Sequence[Axes] | None, figsize: tuple[float, float]) -> Any:
+    """Return `ax` as an array of two axes, or two axes side by side in a new figure."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        return plt.subplots(1, 2, figsize=figsize, layout="constrained", sharey=True)[1]
+    if np.size(axes := np.array(ax)) != 2:
+        raise ValueError(f"ax must hold two axes, one for each panel; got {axes.size}.")
+    return axes.ravel()
 
 
 def plain_text(name: object, width: int = 32) -> str:

@@ -1,0 +1,165 @@
+"""The Display of the gap's decomposition against the number of clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from sklearn.base import clone
+
+from fair_mapie._classifier import FairConformalClassifier
+from fair_mapie._inputs import check_aligned
+from fair_mapie._plotting import COLORS, MARKERS, get_axes, plain_text
+from fair_mapie._typing import Data
+from fair_mapie.inspection._decomposition import (
+    GapDecomposition,
+    decompose_set_size_gap,
+)
+from fair_mapie.partitions import LabelClustered
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LINES = {
+    "bound": ("Bound: the sum of the three terms", "--"),
+    "within_clusters": ("Spread inside clusters", ":"),
+    "across_clusters": ("Spread across clusters", ":"),
+    "same_label": ("Same-label gap", ":"),
+    "gap": ("Gap in mean set size", "-"),
+}
+
+
+class GapDecompositionDisplay:
+    """A gap in set size, its bound and the bound's terms, by number of label clusters.
+
+    Parameters
+    ----------
+    decompositions : dict of int to GapDecomposition
+        For each number of clusters, the result of :func:`decompose_set_size_gap`. The
+        plot shows absolute values.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The axes.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.naive_bayes import MultinomialNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.inspection import GapDecompositionDisplay
+    >>> X, y = load_digits(return_X_y=True)
+    >>> clf = FairConformalClassifier(MultinomialNB(), random_state=0)
+    >>> display = GapDecompositionDisplay.from_estimator(
+    ...     clf.fit(X[:500], y[:500]), X[1300:], y[1300:],
+    ...     X_conformalize=X[500:1300], y_conformalize=y[500:1300],
+    ...     sensitive_features=X[1300:, 20] > 8, n_clusters=[1, 2, 3],
+    ... )
+    >>> list(display.decompositions)
+    [1, 2, 3]
+    """
+
+    def __init__(self, decompositions: Mapping[int, GapDecomposition]) -> None:
+        self.decompositions = decompositions
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: FairConformalClassifier,
+        X: Data,
+        y: Data,
+        *,
+        X_conformalize: Data,
+        y_conformalize: Data,
+        sensitive_features: Data,
+        n_clusters: Iterable[int] = (1, 2, 3, 4, 5),
+        groups: tuple[Any, Any] | None = None,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Conformalize with each number of label clusters, and plot the gap.
+
+        Parameters
+        ----------
+        estimator : FairConformalClassifier
+            Fitted. Its model and settings are used, and it is left unchanged.
+        X : array-like of shape (n_samples, n_features)
+            The rows on which to measure the gap.
+        y : array-like of shape (n_samples,)
+            Their true labels.
+        X_conformalize : array-like of shape (n_calibration, n_features)
+            Other rows that the model was not trained on.
+        y_conformalize : array-like of shape (n_calibration,)
+            Their true labels.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            The groups of X.
+        n_clusters : list of int, default=(1, 2, 3, 4, 5)
+            The numbers of clusters to try.
+        groups : tuple of length 2, default=None
+            The pair to compare. None takes the extremes at the first number.
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+
+        Returns
+        -------
+        display : GapDecompositionDisplay
+            The Display, with its numbers.
+        """
+        if not isinstance(estimator, FairConformalClassifier):
+            raise TypeError(
+                "estimator must be a fitted FairConformalClassifier, with any Pipeline "
+                f"inside it; got {type(estimator).__name__}."
+            )
+        check_aligned(X=X, y=y, sensitive_features=sensitive_features)
+        own = estimator.partition
+        template = own if isinstance(own, LabelClustered) else LabelClustered()
+        clf, decompositions = copy(estimator), {}
+        for count in n_clusters:
+            clf.set_params(partition=clone(template).set_params(n_clusters=count))
+            decompositions[count] = decompose_set_size_gap(
+                y,
+                clf.conformalize(X_conformalize, y_conformalize).predict_mask(X),
+                sensitive_features=sensitive_features,
+                groups=groups,
+                clustering=cast(LabelClustered, clf.partition_),
+                labels=clf.classes_,
+            )
+            groups = decompositions[count].groups
+        return cls(decompositions).plot(ax)
+
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw the five lines.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+
+        Returns
+        -------
+        display : GapDecompositionDisplay
+            This Display.
+        """
+        counts = sorted(self.decompositions)
+        pairs = {parts.groups for parts in self.decompositions.values()}
+        if len(pairs) != 1:
+            raise ValueError(
+                f"decompositions must all compare one pair of groups; got {pairs}. "
+                "Pass the same `groups` to each decompose_set_size_gap."
+            )
+        self.ax_ = ax = get_axes(ax, (8.5, 4))
+        self.figure_ = ax.figure
+        styles = zip(_LINES.items(), COLORS, MARKERS, strict=False)
+        for (field, (name, line)), color, marker in styles:
+            values = [abs(getattr(self.decompositions[k], field)) for k in counts]
+            color = "black" if field == "gap" else color
+            ax.plot(counts, values, line, color=color, marker=marker, label=name)
+        a, b = (plain_text(key, 50) for key in pairs.pop())
+        ax.set(xlabel="Number of label clusters", ylabel="Labels", ylim=(0, None))
+        ax.set_title(f"{a}\nagainst {b}", fontsize="medium")
+        ax.locator_params(axis="x", integer=True)
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        return self
