@@ -1,0 +1,64 @@
+"""The income task of Liu et al., from Fairlearn's download."""
+
+import numpy as np
+import pandas as pd
+from fairlearn.datasets import fetch_acs_income
+from sklearn.utils import Bunch
+
+# The data's lowest income is 104, which belongs to the first bracket.
+_EDGES = (104, 9_000, 20_000, 30_000, 38_800, 48_450, 60_000, 75_000, 96_900, 140_000)
+_RACES = {1: "White", 2: "Black", 6: "Asian", 9: "Two or more"}
+
+
+def fetch_acs_income_brackets(
+    *, states: list[str] | None = None, cache: bool = True, data_home: str | None = None
+) -> Bunch:
+    """Download US incomes, as ten brackets and five racial groups.
+
+    This is the tabular task of Liu et al. (2026, arXiv 2602.16794), made from
+    :func:`fairlearn.datasets.fetch_acs_income` (American Community Survey, as prepared
+    by Ding et al. 2021). It needs a network the first time.
+
+    Parameters
+    ----------
+    states : list of str, default=None
+        Two-letter codes, such as ``["CA"]``. None gives all 1,664,500 rows.
+    cache : bool, default=True
+        Whether to keep the download.
+    data_home : str, default=None
+        Where to keep it. None is Fairlearn's folder.
+
+    Returns
+    -------
+    acs : Bunch
+        With these fields:
+
+        data : DataFrame of shape (n_samples, 10)
+            Fairlearn's features, `RAC1P` among them.
+        target : Series of shape (n_samples,)
+            The income bracket, from 0 to 9. Brackets are closed on the right.
+        target_names : list of length 10
+            The brackets in dollars.
+        sensitive_features : Series of shape (n_samples,)
+            White, Black, Asian, Two or more, or Other.
+
+    Examples
+    --------
+    >>> from fair_mapie.datasets import fetch_acs_income_brackets
+    >>> acs = fetch_acs_income_brackets(states=["RI"])  # doctest: +SKIP
+    >>> acs.target_names[1]  # doctest: +SKIP
+    '9,001 to 20,000'
+    """
+    acs = fetch_acs_income(
+        cache=cache, data_home=data_home, as_frame=True, states=states
+    )
+    brackets = pd.cut(acs.target, [-np.inf, *_EDGES[1:], np.inf], labels=False)
+    race = acs.data["RAC1P"].astype(float).astype(int).map(_RACES).fillna("Other")
+    starts = [_EDGES[0], *(edge + 1 for edge in _EDGES[1:])]
+    ends = [*(f"to {edge:,}" for edge in _EDGES[1:]), "or more"]
+    return Bunch(
+        data=acs.data,
+        target=brackets.astype(int).rename("income_bracket"),
+        target_names=[f"{a:,} {b}" for a, b in zip(starts, ends, strict=True)],
+        sensitive_features=race.rename("race_group"),
+    )
