@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import indexable
+from sklearn.utils import get_tags, indexable
 
 from fair_mapie._compat import safe_indexing, take_param_rows
 from fair_mapie._inputs import (
@@ -41,6 +41,12 @@ def train_and_hold_out(
     The result depends on the arguments alone, so `memory` can cache it. `config`,
     scikit-learn's global settings, is here only as part of that key.
     """
+    if get_tags(model).input_tags.pairwise:
+        raise ValueError(
+            "estimator takes a precomputed kernel or distance, whose columns would "
+            "have to be split with its rows. Fit it yourself, and wrap it in "
+            "FrozenEstimator."
+        )
     X, y = indexable(X, y)
     codes, classes = factorize(y, "y")
     if len(classes) < 2:

@@ -27,10 +27,16 @@ from fair_mapie._inputs.probabilities import (
     row_blocks,
     top_columns,
 )
-from fair_mapie._inputs.sets import count_labels, read_sets, read_truth_and_sets
+from fair_mapie._inputs.sets import (
+    add_absent_labels,
+    count_labels,
+    read_sets,
+    read_truth_and_sets,
+)
 
 __all__ = [
     "Groups",
+    "add_absent_labels",
     "check_aligned",
     "check_classes",
     "check_levels",

@@ -20,6 +20,10 @@ from fair_mapie._typing import Bools, Data, Ints
 def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | None]:
     """Return the sets as an (n, K) mask, and its columns' labels where known."""
     known = None if labels is None else check_classes(labels, "labels")
+    if isinstance(y_pred, tuple) and len(y_pred) == 2 and np.ndim(y_pred[1]) == 3:
+        raise ValueError(
+            "y_pred is the pair that predict_set returns. Pass its second item."
+        )
     array = np.asarray(y_pred)
     if _holds_python_sets(array):
         return _from_python_sets(array, known)
@@ -56,7 +60,7 @@ def read_truth_and_sets(
             )
     else:
         if labels is None and _holds_python_sets(np.asarray(y_pred)):
-            mask, known = _add_absent_labels(mask, known, y_true)
+            mask, known = add_absent_labels(mask, known, y_true)
         y = encode_labels(y_true, known, "y_true")
     if len(y) != len(mask):
         raise ValueError(f"y_true has {len(y)} rows, but y_pred has {len(mask)}.")
@@ -89,10 +93,10 @@ def _from_python_sets(sets: Data, known: list[Any] | None) -> tuple[Bools, list[
     return mask, known
 
 
-def _add_absent_labels(
+def add_absent_labels(
     mask: Bools, known: list[Any], y_true: Data
 ) -> tuple[Bools, list[Any]]:
-    """Give a column to each true label that no Python set holds."""
+    """Give a column to each true label that has none: no set holds it."""
     held, spellings = set(known), set(map(str, known))
     absent = [label for label in factorize(y_true, "y_true")[1] if label not in held]
     if clash := [label for label in absent if str(label) in spellings]:

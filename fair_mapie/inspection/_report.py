@@ -118,7 +118,7 @@ def _read(by_group: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
         else:
             lines.append(
                 f"{name} differs by {seen} {unit} between groups, which chance can "
-                f"explain. That doesn't show parity: the true gap may be up to {high}."
+                f"explain. That doesn't show parity: the gap may reach {high}."
             )
     if n_small := (by_group["count"] < _SMALL_GROUP).sum():
         lines.append(

@@ -119,7 +119,7 @@ def conformalize(
     return estimator
 
 
-def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, Data]:
+def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list[Any]]:
     """Return the sets and their labels, for a comparison between `groups`.
 
     An estimator with `sensitive_columns` keeps its own groups, which may be others.
@@ -132,7 +132,7 @@ def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, Data
             "confidence_level is a list, but sets are judged at one level. Give the "
             "estimator a single level; a search can vary it."
         )
-    return mask, last.classes_
+    return mask.reshape(mask.shape[:2]), last.classes_.tolist()
 
 
 def _unwrap(estimator: Any) -> tuple[list[Any], Conformal]:

@@ -9,7 +9,12 @@ from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from fair_mapie._compat import WeightedScorerMixin
-from fair_mapie._inputs import check_aligned, choose_groups
+from fair_mapie._inputs import (
+    add_absent_labels,
+    check_aligned,
+    choose_groups,
+    factorize,
+)
 from fair_mapie._typing import Data
 from fair_mapie.model_selection._pipelines import predict_to_judge
 from fair_mapie.model_selection._summary import METRICS, SCORE_NAMES, call_metric
@@ -87,6 +92,10 @@ class SetScorer(WeightedScorerMixin):
             X=X, y=y_true, sensitive_features=for_metrics, sample_weight=sample_weight
         )
         mask, labels = predict_to_judge(estimator, X, for_sets)
+        # A rare class may be in this fold alone. No set holds it, so its rows are misses.
+        # If no label at all is known, y is of another kind, and the metric will say so.
+        if not set(labels).isdisjoint(factorize(y_true, "y")[1]):
+            mask, labels = add_absent_labels(mask, labels, y_true)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         scores = {}
         for name, metric in self.metrics.items():

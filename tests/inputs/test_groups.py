@@ -1,0 +1,154 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.naive_bayes import GaussianNB
+
+from fair_mapie import FairConformalClassifier
+from fair_mapie.exceptions import SmallCellWarning
+from fair_mapie.inspection import audit
+from fair_mapie.metrics import coverage_score, set_size_difference
+from tests.helpers import GROUP_PARTITIONS, draw, ignore_small_cells
+
+PROBA, Y, CODES = draw(np.random.default_rng(0), 1200, n_groups=4)
+MASK = PROBA > 0.1
+NAMES = np.array(list("dcba"))[CODES].tolist()
+# Joined with a comma, the second and third of these pairs would be one group.
+FIRST = np.array(["x", "x", "x,y", "x,y"])[CODES].tolist()
+SECOND = np.array(["z", "y,z", "z", "y,z"])[CODES].tolist()
+COLUMNS = {"first": FIRST, "second": SECOND}
+CONTAINERS = {
+    "list": NAMES,
+    "array": np.array(NAMES),
+    "column": np.array(NAMES)[:, None],
+    "series": pd.Series(NAMES, index=np.arange(1200) + 5000),
+    "categorical": pd.Categorical(NAMES, categories=list("edcba")),
+    "nullable": pd.Series(CODES, dtype="Int64"),
+    "negative": CODES - 2,
+    "float codes": CODES / 2,
+    "bins": pd.cut(CODES, 4),
+    "polars": pl.Series(NAMES),
+    "polars categorical": pl.Series(NAMES, dtype=pl.Categorical),
+    "frame": pd.DataFrame(COLUMNS),
+    "polars frame": pl.DataFrame(COLUMNS),
+    "dict": COLUMNS,
+    "tuples": list(zip(FIRST, SECOND, strict=True)),
+    "matrix": np.column_stack([FIRST, SECOND]),
+}
+
+
+@pytest.mark.parametrize("groups", CONTAINERS.values(), ids=CONTAINERS)
+def test_any_container_gives_the_same_result(fit, groups):
+    masks = [
+        fit(PROBA, Y, g, partition="by_group").predict_mask(PROBA, sensitive_features=g)
+        for g in (groups, CODES)
+    ]
+    assert_array_equal(*masks)
+    assert set_size_difference(Y, MASK, sensitive_features=groups) == (
+        set_size_difference(Y, MASK, sensitive_features=CODES)
+    )
+
+
+def test_intersections_are_tuples_matched_by_column_name(fit):
+    clf = fit(PROBA, Y, COLUMNS, partition="by_group")
+    assert clf.partition_.cells_[0] == ("x", "y,z")
+    assert_array_equal(
+        clf.predict_mask(PROBA, sensitive_features={"second": SECOND, "first": FIRST}),
+        clf.predict_mask(PROBA, sensitive_features=COLUMNS),
+    )
+    with pytest.raises(ValueError, match="Pass the same columns"):
+        clf.predict_mask(PROBA, sensitive_features=FIRST)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        ({"sex": [None, None, *NAMES[2:]]}, "'sex' has 2 missing"),
+        ([np.nan, *NAMES[1:]], "1 missing"),
+        (
+            pd.Series([pd.NA, *NAMES[1:]], dtype="string", name="sex"),
+            "'sex' has 1 missing",
+        ),
+        (pd.Categorical([None, *NAMES[1:]]), "1 missing"),
+        (pl.Series("sex", [None, *NAMES[1:]]), "'sex' has 1 missing"),
+        (["A", *NAMES[1:]], "'A' and 'a'"),
+        (["a ", *NAMES[1:]], "'a' and 'a '"),
+        (PROBA[:, 0], "continuous.*Bin it"),
+        (NAMES[1:], "1199 rows"),
+        (None, "sensitive_features"),
+    ],
+)
+def test_bad_groups_are_refused_and_change_nothing(fit, groups, message):
+    clf = fit(PROBA, Y, NAMES, partition="by_group")
+    before = clf.predict_mask(PROBA, sensitive_features=NAMES)
+    for call in (
+        lambda: fit(PROBA, Y, groups, partition="by_group"),
+        lambda: clf.conformalize(PROBA, Y, sensitive_features=groups),
+        lambda: clf.predict_set(PROBA, sensitive_features=groups),
+        lambda: set_size_difference(Y, MASK, sensitive_features=groups),
+        lambda: audit(Y, MASK, sensitive_features=groups),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()
+    assert_array_equal(clf.predict_mask(PROBA, sensitive_features=NAMES), before)
+
+
+@pytest.mark.parametrize("partition", GROUP_PARTITIONS)
+def test_a_group_that_fit_never_saw(fit, partition):
+    groups = ["new", *NAMES[1:]]
+    clf = fit(PROBA, Y, NAMES, partition=partition)
+    with pytest.raises(ValueError, match="holds 'new'.*full_set"):
+        clf.predict_mask(PROBA, sensitive_features=groups)
+    expected = clf.predict_mask(PROBA, sensitive_features=NAMES)
+    expected[0] = True
+    clf = fit(PROBA, Y, NAMES, partition=partition, handle_unknown="full_set")
+    assert_array_equal(clf.predict_mask(PROBA, sensitive_features=groups), expected)
+    with pytest.raises(ValueError, match="'a' and 'A'"):
+        clf.predict_mask(PROBA[:1], sensitive_features=["A"])
+
+
+@pytest.mark.parametrize("partition", GROUP_PARTITIONS)
+def test_a_group_that_only_training_saw_gets_full_sets(partition):
+    clf = FairConformalClassifier(GaussianNB(), partition, random_state=0)
+    with pytest.warns(SmallCellWarning, match="lone"):
+        clf.fit(PROBA, Y, sensitive_features=["lone", *NAMES[1:]])
+    assert clf.predict_mask(PROBA[:9], sensitive_features=["lone"] * 9).all()
+    with pytest.warns(SmallCellWarning, match="lone"):
+        clf.conformalize(PROBA, Y, sensitive_features=NAMES)
+    assert clf.predict_mask(PROBA[:9], sensitive_features=["lone"] * 9).all()
+
+
+def test_a_partition_without_groups_ignores_them(fit):
+    mask = fit(PROBA, Y, [None]).predict_mask(PROBA, sensitive_features=PROBA[:, 0])
+    assert_array_equal(mask, fit(PROBA, Y).predict_mask(PROBA))
+
+
+def test_the_same_index_in_another_order_is_refused(fit):
+    X, y, groups = pd.DataFrame(PROBA), pd.Series(Y), pd.Series(NAMES)
+    clf = fit(X, y, groups, partition="by_group")
+    for call in (
+        lambda: fit(X, y[::-1]),
+        lambda: fit(PROBA, y, groups[::-1], partition="by_group"),
+        lambda: clf.predict_mask(X, sensitive_features={"g": groups[::-1]}),
+        lambda: coverage_score(y[::-1], X > 0.1),
+        lambda: coverage_score(y, MASK, sample_weight=y[::-1]),
+        lambda: set_size_difference(y, MASK, sensitive_features=groups[::-1]),
+    ):
+        with pytest.raises(ValueError, match="different orders"):
+            call()
+    assert_array_equal(
+        clf.predict_mask(X, sensitive_features=groups.set_axis(X.index + 1)),
+        clf.predict_mask(X, sensitive_features=groups),
+    )
+
+
+@ignore_small_cells
+def test_results_that_cannot_fit_are_refused_with_the_limit(fit):
+    with pytest.raises(ValueError, match="ID column. The limit is 1,000"):
+        fit(PROBA, Y, np.arange(1200), partition="by_group_and_label")
+    proba, y, _ = draw(np.random.default_rng(0), 1000, 1001)
+    with pytest.raises(ValueError, match="1,001,000 cells. The limit is 1,000,000"):
+        fit(proba, y, np.arange(1000), partition="by_group_and_label")
+    with pytest.raises(ValueError, match="1,200 groups"):
+        audit(Y, MASK, sensitive_features=np.arange(1200))

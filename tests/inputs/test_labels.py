@@ -1,0 +1,96 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.naive_bayes import GaussianNB
+from xgboost import XGBClassifier
+
+from fair_mapie import FairConformalClassifier
+from fair_mapie.exceptions import SmallCellWarning
+from fair_mapie.metrics import coverage_difference, coverage_score
+from tests.helpers import SCORES, coverage_margin, covered, draw, ignore_small_cells
+
+
+@pytest.mark.parametrize(
+    "container", [list, np.array, pd.Series, pd.Categorical, pl.Series]
+)
+@pytest.mark.parametrize(
+    "classes",
+    [["a", "b", "c"], [False, True], [1, 2, 3], [-1, 0, 1], [1.0, 2.0]],
+    ids=str,
+)
+def test_any_labels_give_the_same_sets_and_metrics(fit, classes, container):
+    proba, codes, groups = draw(np.random.default_rng(0), 300, len(classes))
+    y = container([classes[code] for code in codes])
+    clf = fit(proba, y, classes=classes, partition="by_label")
+    mask = fit(proba, codes, partition="by_label").predict_mask(proba)
+    assert_array_equal(clf.predict_mask(proba), mask)
+    assert clf.predict(proba).tolist() == [classes[i] for i in proba.argmax(axis=1)]
+    assert coverage_score(y, mask) == covered(mask, codes).mean()
+    assert coverage_difference(
+        y, mask, sensitive_features=groups
+    ) == coverage_difference(codes, mask, sensitive_features=groups)
+    plain, named = (
+        FairConformalClassifier(GaussianNB(), random_state=0).fit(proba, labels)
+        for labels in (codes, y)
+    )
+    assert_array_equal(named.predict_mask(proba), plain.predict_mask(proba))
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("score", SCORES)
+def test_two_classes_among_the_calibration_rows(fit, score, n_classes):
+    rng = np.random.default_rng(0)
+    proba, y, _ = draw(rng, 4000, n_classes, y=rng.integers(2, size=4000))
+    mask = fit(proba[:2000], y[:2000], conformity_score=score).predict_mask(
+        proba[2000:]
+    )
+    assert mask.shape == (2000, n_classes)
+    assert covered(mask, y[2000:]).mean() > 0.9 - coverage_margin(0.9, 2000, 2000)
+
+
+@pytest.mark.parametrize(
+    "partition", ["by_label", "by_group_and_label", "label_clustered"]
+)
+def test_a_class_absent_from_calibration_is_always_included(fit, partition):
+    proba, y, groups = draw(np.random.default_rng(0), 1000)
+    with pytest.warns(SmallCellWarning, match="2"):
+        clf = fit(proba[y != 2], y[y != 2], groups[y != 2], partition=partition)
+    mask = clf.predict_mask(proba, sensitive_features=groups)
+    assert mask.all(axis=0).tolist() == [False, False, True, False, False]
+
+
+@ignore_small_cells
+@pytest.mark.parametrize("seed", range(6))
+def test_a_class_with_one_or_two_rows_reaches_training(seed):
+    X, y, _ = draw(np.random.default_rng(0), 60, 2)
+    y = 3 * y
+    y[:3] = [1, 2, 2]
+    clf = FairConformalClassifier(
+        XGBClassifier(n_estimators=2, n_jobs=1),
+        conformalize_size=0.7,
+        random_state=seed,
+    )
+    assert clf.fit(X, y).classes_.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        ([0, 7] * 10, "holds 7, but the known labels"),
+        (["0", "1"] * 10, "holds '0', '1'"),
+        ([0, None] * 10, "10 missing"),
+        ([0, 1] * 9, "20 rows"),
+        (np.eye(20, 5), "one column"),
+    ],
+)
+def test_bad_labels_are_refused_and_change_nothing(fit, y, message):
+    proba, good, _ = draw(np.random.default_rng(0), 20)
+    clf = fit(proba, good)
+    before = clf.predict_mask(proba)
+    with pytest.raises(ValueError, match=message):
+        fit(proba, y)
+    with pytest.raises(ValueError, match=message):
+        clf.conformalize(proba, y)
+    assert_array_equal(clf.predict_mask(proba), before)

@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from fair_mapie.conformity_scores import LAC
+from fair_mapie.exceptions import SmallCellWarning
+from fair_mapie.metrics import set_size_difference
+from fair_mapie.partitions import Calibration, EqualSetSize
+from tests.helpers import (
+    SCORES,
+    calibrate,
+    covered,
+    draw,
+    ignore_small_cells,
+    margin,
+    with_ties,
+)
+
+
+@pytest.mark.parametrize("allow_empty", [True, False])
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("guarantee", ["per_group", "marginal"])
+def test_agrees_with_the_definition(guarantee, tied, allow_empty):
+    rng = np.random.default_rng(0)
+    proba, y, groups = draw(rng, 200)
+    proba = with_ties(rng, proba, 16) if tied else proba
+    settings = (list(range(5)), [0, 1], LAC(), np.array([0.75]))
+    fitted = EqualSetSize(guarantee).fit(
+        Calibration(proba, y, groups, *settings, np.random.default_rng(1), allow_empty)
+    )
+
+    first, second = np.split(np.random.default_rng(1).permutation(200), 2)
+    scores = 1 - proba
+
+    def size(group, threshold):
+        sizes = (scores[first[groups[first] == group]] < threshold).sum(axis=1)
+        return np.maximum(sizes, 0 if allow_empty else 1).mean()
+
+    def quantile(values):
+        return np.sort(values)[int(np.ceil((len(values) + 1) * 0.75)) - 1]
+
+    sizes = np.array(
+        [[size(g, s) for s in row] for g, row in zip(groups, scores, strict=True)]
+    )
+    z = covered(sizes, y)[second]
+    by_group = max(quantile(z[groups[second] == g]) for g in (0, 1))
+    q = by_group if guarantee == "per_group" else quantile(z)
+    expected = sizes <= q
+    if not allow_empty:
+        expected[np.arange(200), proba.argmax(axis=1)] = True
+    assert fitted.target_size_ == pytest.approx([q])
+    assert_array_equal(fitted.predict_mask(proba, groups, LAC())[:, :, 0], expected)
+
+
+@pytest.mark.parametrize("allow_empty", [True, False])
+@pytest.mark.parametrize("score", SCORES)
+def test_intersections_get_one_size_at_each_level(score, allow_empty):
+    rng = np.random.default_rng(0)
+    proba, y, groups = draw(rng, 24_000, 8, n_groups=4)
+    columns = np.column_stack([groups // 2, groups % 2])
+    clf = calibrate(
+        proba[:16_000],
+        y[:16_000],
+        columns[:16_000],
+        partition="equal_set_size",
+        conformity_score=score,
+        confidence_level=[0.3, 0.9],
+        allow_empty=allow_empty,
+    )
+    sizes = clf.predict_mask(proba[16_000:], sensitive_features=columns[16_000:]).sum(1)
+    for group in range(4):
+        own = sizes[groups[16_000:] == group]
+        # The curve has as many rows as this sample, so the error has two equal parts.
+        # Top-k rounds the target up to a whole label.
+        slack = np.sqrt(2) * margin(own) + (score == "top_k")
+        assert np.all(np.abs(own.mean(axis=0) - clf.partition_.target_size_) <= slack)
+
+
+@ignore_small_cells
+@pytest.mark.parametrize("score", ["lac", "aps"])
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("guarantee", ["per_group", "marginal"])
+def test_coverage_with_unequal_groups_one_of_15_rows(guarantee, tied, score):
+    rng, runs = np.random.default_rng(0), []
+    groups = np.repeat([0, 1, 2], [400, 60, 15])
+
+    def rows(groups):
+        proba, y, _ = draw(rng, len(groups), groups=groups)
+        return with_ties(rng, proba, 20) if tied else proba, y, groups
+
+    for seed in range(120):
+        clf = calibrate(
+            *rows(groups),
+            partition=EqualSetSize(guarantee),
+            conformity_score=score,
+            random_state=seed,
+        )
+        proba, y, test = rows(np.tile(groups, 2))
+        hits = covered(clf.predict_mask(proba, sensitive_features=test), y)
+        by_group = [hits[test == g].mean() for g in range(3)]
+        runs.append(by_group if guarantee == "per_group" else [hits.mean()])
+    assert np.all(np.mean(runs, axis=0) >= 0.9 - margin(runs))
+
+
+def test_a_small_group_gets_full_sets_and_costs_the_others_nothing():
+    proba, y, groups = draw(np.random.default_rng(0), 2000)
+    groups[:6] = 2
+    with pytest.warns(SmallCellWarning, match=r"cell\(s\) 2 have"):
+        clf = calibrate(proba, y, groups, partition="equal_set_size")
+    assert clf.predict_mask(proba, sensitive_features=groups)[:6].all()
+    assert clf.partition_.target_size_ == clf.partition_.needed_sizes_[:2].max() < 5
+
+
+def test_the_gap_on_adult_closes(adult):
+    gaps = {}
+    for partition in ["marginal", "equal_set_size"]:
+        clf = calibrate(
+            adult.proba[::2],
+            adult.y[::2],
+            adult.sex[::2],
+            classes=adult.model.classes_,
+            partition=partition,
+        )
+        mask = clf.predict_mask(adult.proba[1::2], sensitive_features=adult.sex[1::2])
+        gaps[partition] = set_size_difference(
+            None, mask, sensitive_features=adult.sex[1::2]
+        )
+    # The women's curve, of about 2,000 rows, is the main source of error.
+    assert (
+        gaps["equal_set_size"] < 2 * margin(mask.sum(axis=1)[:2000]) < gaps["marginal"]
+    )
+
+
+def test_a_bad_guarantee_is_refused():
+    with pytest.raises(ValueError, match="guarantee must be one of"):
+        calibrate(*draw(np.random.default_rng(0), 50), partition=EqualSetSize("group"))

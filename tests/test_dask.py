@@ -1,0 +1,111 @@
+"""On two worker processes, the results equal the local ones."""
+
+from functools import partial
+from inspect import signature
+
+import dask.array as da
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from fair_mapie import FairConformalClassifier, metrics, predict_mask
+from fair_mapie.model_selection import SelectFairest, fairness_scorers
+
+CLF = FairConformalClassifier(
+    GaussianNB(), "equal_set_size", conformity_score="aps", random_state=0
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def client():
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def frames(table):
+    """The rows, sorted so that partitions lack groups and labels; one is empty."""
+    X, y, groups = table
+    local = X.assign(label=y, group=groups, weight=1.0 + X.index % 3)
+    local = local.sort_values(["group", "label"], ignore_index=True).reset_index()
+    lazy = dd.from_pandas(local, npartitions=5)
+    return local[300:], lazy[lazy["index"] >= 300], list(X)
+
+
+def test_a_search_routes_groups_to_the_workers(table, routing, client):
+    X, y, groups = table
+    search = GridSearchCV(
+        CLF,
+        {"partition": ["marginal", "by_group", "equal_set_size"]},
+        scoring=fairness_scorers(),
+        refit=SelectFairest(0.85),
+        error_score="raise",
+        cv=3,
+    )
+    local = pd.DataFrame(search.fit(X, y, sensitive_features=groups).cv_results_)
+    with joblib.parallel_config("dask"), get_task_stream(client) as tasks:
+        search.set_params(n_jobs=2).fit(X, y, sensitive_features=groups)
+    assert tasks.data
+    remote = pd.DataFrame(search.cv_results_)
+    pd.testing.assert_frame_equal(remote.filter(like="test"), local.filter(like="test"))
+
+
+@pytest.mark.parametrize("level", [0.9, [0.5, 0.9]])
+def test_predict_mask_maps_over_partitions(frames, routing, level):
+    local, lazy, features = frames
+    clf = clone(CLF).set_params(confidence_level=level)
+    pipe = make_pipeline(StandardScaler(), clone(clf))
+    for estimator in (clf, pipe):
+        estimator.fit(local[features], local.label, sensitive_features=local.group)
+    for predict in (
+        clf.predict_mask,
+        clf.conformalizer_.predict_mask,
+        partial(predict_mask, pipe),
+    ):
+        mask = predict(lazy[features], sensitive_features=lazy.group)
+        assert isinstance(mask, da.Array)
+        assert_array_equal(
+            mask.compute(), predict(local[features], sensitive_features=local.group)
+        )
+
+
+@pytest.mark.parametrize("groups", ["group", ["group", "label"]])
+def test_metrics_add_up_over_partitions(frames, groups):
+    local, lazy, features = frames
+    clf = (
+        clone(CLF)
+        .set_params(sensitive_columns="site")
+        .fit(local[features], local.label)
+    )
+    masks = [clf.predict_mask(frame[features]) for frame in (local, lazy)]
+    for name in set(metrics.__all__) - {"set_metrics"}:
+        metric, values = getattr(metrics, name), []
+        for frame, mask in zip((local, lazy), masks, strict=True):
+            params = {"labels": clf.classes_, "sample_weight": frame.weight}
+            if "sensitive_features" in signature(metric).parameters:
+                params["sensitive_features"] = frame[groups]
+            values.append(metric(frame.label, mask, **params))
+        assert values[1] == pytest.approx(values[0])
+
+
+def test_inputs_that_cannot_be_paired_are_refused():
+    mask = da.from_array(np.eye(4, dtype=bool), chunks=2)
+    spellings = dd.from_pandas(pd.Series(["a", "a", "A", "A"]), npartitions=2)
+    with pytest.raises(ValueError, match="same partitions"):
+        metrics.set_size_difference(None, mask, sensitive_features=list("aabb"))
+    with pytest.raises(ValueError, match="'A' and 'a'"):
+        metrics.set_size_difference(None, mask, sensitive_features=spellings)
+    with pytest.raises(ValueError, match="pass labels"):
+        metrics.coverage_score(spellings, mask)
