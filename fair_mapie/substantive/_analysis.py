@@ -25,7 +25,7 @@ def analyze_study(
     cluster: Hashable = "item",
     adjust_adoption: bool = True,
     confidence_level: float = 0.95,
-    correlation: str = "exchangeable",
+    correlation: str = "auto",
 ) -> StudyResult:
     """Estimate how much each method's sets help each group, and how unequally.
 
@@ -50,8 +50,10 @@ def analyze_study(
         come from the coefficients, and compare items of equal difficulty.
     confidence_level : float, default=0.95
         The level of the intervals.
-    correlation : {"exchangeable", "independence"}, default="exchangeable"
-        The GEE's working correlation. The errors are robust with either.
+    correlation : {"auto", "exchangeable", "independence"}, default="auto"
+        The GEE's working correlation. ``"auto"`` is exchangeable, unless that fit
+        fails, or adoption biases a log odds ratio by over a quarter of its standard
+        error. Both happen in large studies, and independence is free of both.
 
     Returns
     -------
@@ -97,7 +99,7 @@ def analyze_study(
     True
     """
     check_real(confidence_level, "confidence_level", 0, 1)
-    check_option(correlation, "correlation", ["exchangeable", "independence"])
+    check_option(correlation, "correlation", ["auto", "exchangeable", "independence"])
     data = read_trials(trials, control, cluster)
     _check_cells(data, cluster)
     fit = fit_odds_ratios(data, adjust_adoption, correlation)
@@ -115,6 +117,7 @@ def analyze_study(
         invalid=None if data.invalid is None else data.mean(data.invalid),
         n_trials=data.total(),
         coefficients=fit.coefficients,
+        correlation=fit.correlation,
         confidence_level=confidence_level,
         simulated=data.simulated,
     )
@@ -151,8 +154,7 @@ def _warn_of_few_clusters(trials: Trials, cluster: Hashable) -> None:
 
 
 def _odds_ratios(fit: Fit, trials: Trials, level: float) -> pd.DataFrame:
-    errors = np.sqrt(np.diagonal(fit.covariances, axis1=1, axis2=2)).ravel()
-    margin = stats.norm.ppf((1 + level) / 2) * errors
+    margin = stats.norm.ppf((1 + level) / 2) * np.sqrt(fit.variances).ravel()
     logs = fit.log_odds_ratios.ravel()
     table = {"odds_ratio": logs, "low": logs - margin, "high": logs + margin}
     index = pd.MultiIndex.from_product([trials.arms[1:], trials.groups])

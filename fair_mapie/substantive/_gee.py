@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ from fair_mapie._inputs import describe_key
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.substantive._trials import Trials
 
+MAX_LOGIT = 30
+# A bias of a quarter of a standard error costs a 95% interval under one point.
+MAX_BIAS = 0.25
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -20,6 +25,11 @@ class Fit:
     log_odds_ratios: Floats
     covariances: Floats
     coefficients: pd.DataFrame
+    correlation: str
+
+    @property
+    def variances(self) -> Floats:
+        return np.diagonal(self.covariances, axis1=1, axis2=2)
 
 
 def fit_odds_ratios(trials: Trials, adjust_adoption: bool, correlation: str) -> Fit:
@@ -28,23 +38,57 @@ def fit_odds_ratios(trials: Trials, adjust_adoption: bool, correlation: str) -> 
     covariates = _covariates(trials, adjust_adoption)
     X = np.column_stack([cells.to_numpy()[trials.cell], *covariates.values()])
     _check_estimable(X, trials.correct, list(covariates))
-    result, rho = _fit_gee(X, trials, correlation)
+    terms = pd.Index([*cells.columns, *covariates], name="term")
+    contrasts = np.pad(cells.to_numpy(), [(0, 0), (0, len(covariates))])
+    solve = partial(_solve, X, terms, trials, None if adjust_adoption else contrasts)
+    fit = solve("exchangeable" if correlation == "auto" else correlation)
+    if correlation == "auto" and (
+        fit is None or (adjust_adoption and _is_biased(fit, trials))
+    ):
+        fit = solve("independence")
+    if fit is None:
+        raise ValueError(
+            f"The GEE found no valid solution with correlation={correlation!r}. The "
+            "exchangeable one fails where large clusters meet adjust_adoption=True, or "
+            "a cluster's answers are all alike: leave correlation at 'auto'. If it is, "
+            "look for extreme values of 'difficulty'."
+        )
+    return fit
+
+
+def _is_biased(fit: Fit, trials: Trials) -> bool:
+    """Tell whether the averaged probabilities have left the observed accuracies.
+
+    They estimate the same thing. But one trial's adoption says something about the
+    other answers in its cluster, which only an independence GEE tolerates.
+    """
+    observed = special.logit(trials.mean(trials.correct).to_numpy())
+    bias = fit.log_odds_ratios - (observed[1:] - observed[0])
+    return bool((bias**2 > MAX_BIAS**2 * fit.variances).any())
+
+
+def _solve(
+    X: Floats, terms: pd.Index, trials: Trials, contrasts: Floats | None, structure: str
+) -> Fit | None:
+    """Take each cell's logit from `contrasts`, or else from its mean probability."""
+    if (solution := _fit_gee(X, trials, structure)) is None:
+        return None
+    result, rho = solution
     fitted = special.expit(X @ result.params)
     influence = _cluster_scores(X, fitted, rho, trials) @ result.cov_naive
-    if adjust_adoption:
+    if contrasts is None:
         logits, influence = _averaged_logits(X, fitted, influence, trials)
     else:
-        contrasts = np.pad(cells.to_numpy(), [(0, 0), (0, len(covariates))])
         logits, influence = contrasts @ result.params, influence @ contrasts.T
     logits = logits.reshape(trials.shape)
     influence = influence.reshape(-1, *trials.shape)
     influence = influence[:, 1:] - influence[:, :1]
-    coefficients = pd.DataFrame(
-        {"estimate": result.params, "std_error": result.bse, "p_value": result.pvalues},
-        index=pd.Index([*cells.columns, *covariates], name="term"),
-    )
     covariances = np.einsum("cag,cah->agh", influence, influence)
-    return Fit(logits[1:] - logits[0], covariances, coefficients)
+    # A term that never varies between clusters has no error, and so no test.
+    with np.errstate(invalid="ignore", divide="ignore"):
+        table = {"estimate": result.params, "std_error": result.bse}
+        coefficients = pd.DataFrame({**table, "p_value": result.pvalues}, terms)
+    return Fit(logits[1:] - logits[0], covariances, coefficients, structure)
 
 
 def _cell_terms(trials: Trials) -> pd.DataFrame:
@@ -106,36 +150,32 @@ def _check_estimable(X: Floats, correct: Floats, covariates: list[str]) -> None:
             )
 
 
-def _fit_gee(X: Floats, trials: Trials, correlation: str) -> tuple[Any, float]:
-    from statsmodels.genmod import cov_struct, families
+def _fit_gee(X: Floats, trials: Trials, structure: str) -> tuple[Any, float] | None:
+    """Return statsmodels' result and the working correlation, if they are valid."""
+    from statsmodels.genmod.cov_struct import Exchangeable, Independence
+    from statsmodels.genmod.families import Binomial
     from statsmodels.genmod.generalized_estimating_equations import GEE
 
-    exchangeable = correlation == "exchangeable"
-    structure = cov_struct.Exchangeable() if exchangeable else cov_struct.Independence()
+    working = Exchangeable() if structure == "exchangeable" else Independence()
     model = GEE(
-        trials.correct,
-        X,
-        groups=trials.cluster,
-        family=families.Binomial(),
-        cov_struct=structure,
-    )
-    failure = ValueError(
-        f"The GEE found no valid solution with correlation={correlation!r}. That "
-        "happens when the answers in each cluster are nearly all alike, or the "
-        "clusters are few and uneven. Add trials, or pass correlation='independence'."
+        trials.correct, X, trials.cluster, family=Binomial(), cov_struct=working
     )
     # What statsmodels warns of on the way is judged from the result instead.
     with warnings.catch_warnings(action="ignore"):
         try:
             result = model.fit()
-        except (ValueError, ZeroDivisionError) as error:
-            raise failure from error
-    rho = float(structure.dep_params) if exchangeable else 0.0
-    largest = np.bincount(trials.cluster).max()
-    positive_definite = rho < 1 and 1 + rho * (largest - 1) > 0
-    if result is None or not result.converged or not positive_definite:
-        raise failure
-    return result, rho
+        except np.linalg.LinAlgError:
+            return None
+    rho = float(working.dep_params or 0)
+    valid = (
+        result is not None
+        and result.converged
+        # A fit that ran off to infinity has a score of 0, and passes for converged.
+        and np.abs(X @ result.params).max() < MAX_LOGIT
+        and 1 - rho > 0
+        and 1 + rho * (np.bincount(trials.cluster).max() - 1) > 0
+    )
+    return (result, rho) if valid else None
 
 
 def _cluster_scores(X: Floats, fitted: Floats, rho: float, trials: Trials) -> Floats:

@@ -44,7 +44,7 @@ class LabelMatcher:
     def match(self, reply: str) -> int:
         """Return the position of the label that `reply` names, or INVALID."""
         # Only an exact spelling tells apart labels such as "5%" and "$5".
-        for spelling in reply.strip(), reply.strip(" \n\"'`*."):
+        for spelling in reply.strip(), reply.rstrip(". \n").strip(" \n\"'`*"):
             if spelling in self._exact:
                 return self._exact[spelling]
         if reply.endswith(CUT_OFF):

@@ -32,6 +32,8 @@ class StudyResult:
     coefficients : DataFrame of shape (n_terms, 3)
         The GEE's ``estimate``, robust ``std_error`` and ``p_value``. A covariate that
         doesn't vary, and so changes no odds ratio, is left out.
+    correlation : {"exchangeable", "independence"}
+        The working correlation that the GEE used.
     confidence_level : float
         The level of the intervals.
     simulated : bool
@@ -63,6 +65,7 @@ class StudyResult:
     invalid: pd.DataFrame | None
     n_trials: pd.DataFrame
     coefficients: pd.DataFrame
+    correlation: str
     confidence_level: float
     simulated: bool
 

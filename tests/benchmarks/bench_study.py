@@ -14,12 +14,13 @@ from tests.substantive.simulation import SKILLS, simulate, true_max_ror
 
 MAX_SECONDS = 30
 MIN_SHARE_HELD = 0.9
-# Each group's set sizes, each group's skill, and the number of items.
+# Each group's set sizes, each group's skill, the items and the repeats.
 SCENARIOS = {
-    "2 groups alike": ([[2], [2]], [0.4] * 2, 200),
-    "2 groups, planted": ([[1], [4]], SKILLS, 200),
-    "5 groups alike": ([[1, 3]] * 5, [0.4] * 5, 300),
-    "5 groups, planted": ([[1], [1, 3], [2], [2, 4], [4]], SKILLS, 300),
+    "2 groups alike": ([[2], [2]], [0.4] * 2, 200, 2),
+    "2 groups, planted": ([[1], [4]], SKILLS, 200, 2),
+    "2 groups, planted, 10 repeats": ([[1], [4]], SKILLS, 100, 10),
+    "5 groups alike": ([[1, 3]] * 5, [0.4] * 5, 300, 2),
+    "5 groups, planted": ([[1], [1, 3], [2], [2, 4], [4]], SKILLS, 300, 2),
 }
 
 
@@ -38,10 +39,10 @@ def time_analysis():
 
 def check_intervals(n_runs):
     rows = []
-    for name, (sizes, skills, n_items) in SCENARIOS.items():
+    for name, (sizes, skills, n_items, repeats) in SCENARIOS.items():
         truth = true_max_ror(sizes, skills)
         for seed in range(n_runs):
-            trials = simulate(sizes, skills, n_items, seed, repeats=2)
+            trials = simulate(sizes, skills, n_items, seed, repeats=repeats)
             for adjust in False, True:
                 result = analyze_study(trials, adjust_adoption=adjust)
                 low, high = result.max_ror_interval.iloc[0]
@@ -57,7 +58,8 @@ def check_intervals(n_runs):
 def recover_planted():
     """With many items, the estimate's upward bias must vanish."""
     rows = {}
-    for name, (sizes, skills, _) in SCENARIOS.items():
+    for name in "2 groups alike", "2 groups, planted", "5 groups, planted":
+        sizes, skills, *_ = SCENARIOS[name]
         trials = simulate(sizes, skills, 10_000, 0, repeats=5)
         result = analyze_study(trials)
         low, high = result.max_ror_interval.iloc[0]

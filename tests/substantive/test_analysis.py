@@ -1,0 +1,231 @@
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from pandas.testing import assert_frame_equal
+from scipy import special, stats
+
+from fair_mapie.substantive import analyze_study
+from tests.substantive.simulation import SKILLS, simulate
+
+Z = stats.norm.ppf(0.975)
+
+
+@pytest.fixture(scope="module")
+def trials():
+    return simulate([[1, 3], [4]], SKILLS, 80, 0, repeats=2, methods=["m", "n"])
+
+
+@pytest.fixture(scope="module")
+def result(trials):
+    return analyze_study(trials)
+
+
+def fit_formula(formula, trials):
+    family, structure = sm.families.Binomial(), sm.cov_struct.Exchangeable()
+    model = sm.GEE.from_formula(
+        formula, "item", trials, family=family, cov_struct=structure
+    )
+    return model.fit()
+
+
+def test_the_human_trials_give_the_reference_values(shared_data):
+    trials = pd.read_csv(shared_data / "human_ravdess_trials.csv.gz")
+    result = analyze_study(trials, cluster="participant", adjust_adoption=False)
+    expected = {"by_group": 0.277, "marginal": 0.025, "average_k": 0.015}
+    assert result.max_ror.to_dict() == pytest.approx(expected, abs=0.002)
+    assert result.p_value["by_group"] == pytest.approx(0.065, abs=0.001)
+    assert result.adoption is None
+    assert not result.simulated
+
+
+def test_without_adoption_it_is_the_wald_analysis_of_the_formula(trials):
+    fit = fit_formula("correct ~ arm * C(group) + difficulty", trials)
+    result = analyze_study(trials, adjust_adoption=False)
+    main, interaction = "arm[T.m]", "arm[T.m]:C(group)[T.1]"
+    np.testing.assert_allclose(
+        np.log(result.odds_ratios.loc["m", 0]),
+        [fit.params[main], *fit.conf_int().loc[main]],
+    )
+    gap, error = abs(fit.params[interaction]), fit.bse[interaction]
+    assert result.max_ror["m"] == pytest.approx(np.expm1(gap))
+    assert result.p_value["m"] == pytest.approx(fit.pvalues[interaction])
+    bounds = np.expm1([max(gap - Z * error, 0), gap + Z * error])
+    np.testing.assert_allclose(result.max_ror_interval.loc["m"], bounds)
+
+
+def test_with_adoption_odds_come_from_averaged_fitted_probabilities(trials, result):
+    fit = fit_formula("correct ~ arm * C(group) + difficulty + adopted", trials)
+    mean = fit.fittedvalues.groupby([trials["arm"], trials["group"]]).mean().unstack()
+    odds = mean / (1 - mean)
+    ratios = odds.loc[["m", "n"]] / odds.loc["control"]
+    np.testing.assert_allclose(result.odds_ratios["odds_ratio"], np.ravel(ratios))
+    np.testing.assert_allclose(
+        result.max_ror, ratios.max(axis=1) / ratios.min(axis=1) - 1
+    )
+    assert result.correlation == "exchangeable"
+
+
+def test_intervals_with_adoption_allow_for_its_randomness(trials):
+    """With a cluster for each trial, they are Woolf's for a two-by-two table."""
+    result = analyze_study(trials.assign(item=range(len(trials))))
+    right = trials.query("group == 1 and arm != 'n'").groupby("arm")["correct"]
+    counts = np.array([right.sum(), right.size() - right.sum()])
+    centre = np.diff(np.log(counts[0] / counts[1]))[0]
+    margin = Z * np.sqrt((1 / counts).sum())
+    expected = np.exp([centre, centre - margin, centre + margin])
+    np.testing.assert_allclose(result.odds_ratios.loc["m", 1], expected)
+
+
+def assert_independence_gives_the_observed_odds(trials):
+    result = analyze_study(trials)
+    assert result.correlation == "independence"
+    observed = np.diff(special.logit(result.accuracy), axis=0)[0]
+    np.testing.assert_allclose(np.log(result.odds_ratios["odds_ratio"]), observed)
+
+
+def test_an_exchangeable_fit_that_adoption_biases_is_replaced():
+    trials = simulate([[1], [4]], SKILLS, 400, seed=0, repeats=8)
+    assert_independence_gives_the_observed_odds(trials)
+    forced = analyze_study(trials, correlation="exchangeable")
+    assert forced.correlation == "exchangeable"
+
+
+def test_an_exchangeable_fit_that_diverges_is_replaced():
+    trials = simulate([[1], [4]], SKILLS, 60, seed=0, repeats=30)
+    assert_independence_gives_the_observed_odds(trials)
+    with pytest.raises(ValueError, match="no valid solution"):
+        analyze_study(trials, correlation="exchangeable")
+
+
+def test_with_several_groups_the_interval_and_the_test_agree():
+    trials = simulate([[1], [2], [4]], SKILLS, 120, seed=0, repeats=2)
+    result = analyze_study(trials)
+    ratios = result.odds_ratios["odds_ratio"]
+    assert result.max_ror.item() == pytest.approx(ratios.max() / ratios.min() - 1)
+    for factor, excludes_zero in (1.01, True), (0.99, False):
+        level = 1 - factor * result.p_value.item()
+        interval = analyze_study(trials, confidence_level=level).max_ror_interval
+        assert (interval["low"].item() > 0) == excludes_zero
+
+
+def test_the_tables_are_plain_averages(trials):
+    trials = trials.assign(invalid=(trials["correct"] == 0) & (trials["item"] < 9))[5:]
+    result = analyze_study(trials)
+    columns = {"correct": "accuracy", "adopted": "adoption", "invalid": "invalid"}
+    for column, name in columns.items():
+        table = getattr(result, name)
+        means = trials.pivot_table(column, "arm", "group").loc[table.index]
+        np.testing.assert_allclose(table, means.astype(float))
+        pooled = trials.groupby("arm")[column].mean()[table.index]
+        np.testing.assert_allclose(result.summary()[name][table.index], pooled)
+    accuracy = result.accuracy
+    np.testing.assert_allclose(
+        result.gain.loc["n"], accuracy.loc["n"] - accuracy.loc["control"]
+    )
+
+
+def through_csv(trials):
+    return pd.read_csv(io.StringIO(trials.to_csv(index=False)))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        through_csv,
+        lambda t: pl.read_csv(io.StringIO(t.to_csv(index=False))),
+        lambda t: t.to_dict("list"),
+        lambda t: t.convert_dtypes(),
+        lambda t: t.sample(frac=1, random_state=0).set_index("repeat"),
+        lambda t: t.astype({"correct": bool, "adopted": bool, "item": str}),
+        lambda t: t.assign(arm=pd.Categorical(t["arm"], ["n", "x", "m", "control"])),
+        lambda t: t.assign(adopted=t["adopted"].where(t["arm"] != "control")),
+        lambda t: t.assign(group=[("$x", "{a} + C(b)", g) for g in t["group"]]),
+        lambda t: t.assign(difficulty=1e4 * t["difficulty"] + 1e6),
+    ],
+)
+def test_the_form_of_the_table_changes_nothing(trials, result, convert):
+    summary = analyze_study(convert(trials)).summary()
+    assert_frame_equal(summary, result.summary(), check_like=True, atol=1e-6)
+
+
+def test_simulated_results_are_called_simulated(trials, result):
+    assert repr(analyze_study(through_csv(trials))).startswith("Simulated study")
+    assert result.summary().index.name == "simulated arm"
+    assert "imulated" not in repr(analyze_study(trials.drop(columns="simulated")))
+
+
+def test_covariates_that_cant_matter_are_left_out(trials):
+    fixed = trials.assign(
+        difficulty=trials["group"], adopted=trials["arm"] != "control"
+    )
+    result = analyze_study(fixed)
+    expected = fit_formula("correct ~ arm * C(group)", trials).params
+    np.testing.assert_allclose(
+        sorted(result.coefficients["estimate"]), sorted(expected)
+    )
+
+
+def copy_of_control(trials):
+    control = trials.query("arm == 'control'")
+    return pd.concat([control, control.assign(arm="copy")])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda t: t.query("group == 0"), "only one group"),
+        (lambda t: t.query("arm != 'control'"), "no control arm"),
+        (lambda t: t.query("arm == 'control'"), "only the control arm"),
+        (lambda t: t[:0], "no control arm"),
+        (lambda t: t.query("arm != 'n' or group == 0"), r"no trials for .*\('n', 1\)"),
+        (
+            lambda t: t.assign(correct=t["correct"].mask(t.eval("arm == 'm'"), 1)),
+            r"Perfect separation.*\('m', 0\), \('m', 1\)",
+        ),
+        (
+            lambda t: t.assign(difficulty=t["difficulty"] + 3 * t["correct"]),
+            "Perfect separation.*'difficulty'",
+        ),
+        (
+            lambda t: t.assign(
+                adopted=t.eval("arm != 'control' and correct + adopted > 0")
+            ),
+            "Perfect separation.*adjust_adoption=False",
+        ),
+        (lambda t: t.assign(difficulty=t["arm"] == "m"), "'difficulty' can't be told"),
+        (lambda t: t.assign(item=t["group"]), "share one value of 'item'"),
+        (copy_of_control, "'copy' don't vary"),
+        (lambda t: t.drop(columns="adopted"), "adjust_adoption=False"),
+        (lambda t: t.drop(columns="item"), "lacks the column.*'item'"),
+        (lambda t: t.assign(adopted=1), "must be 0 in the control arm"),
+        (lambda t: t.assign(correct=t["correct"] / 2), "'correct' must hold 0 and 1"),
+        (lambda t: t.assign(correct=t["correct"].shift()), "'correct'.* 1 missing"),
+        (lambda t: t.assign(group=t["group"].shift()), "'group'.* 1 missing"),
+        (lambda t: t.assign(item=t["item"].shift()), "'item'.* 1 missing"),
+        (lambda t: t.assign(difficulty="hard"), "finite numbers"),
+        (lambda t: t.assign(arm=t["arm"].replace("n", "M")), "letter case"),
+    ],
+)
+def test_trials_that_support_no_estimate_say_so(trials, spoil, message):
+    with pytest.raises(ValueError, match=message):
+        analyze_study(spoil(trials))
+
+
+def test_few_clusters_are_warned_of(trials):
+    with pytest.warns(UserWarning, match="under 30 values of 'item'"):
+        analyze_study(trials.query("item < 50"))
+
+
+def test_importing_needs_no_extra():
+    code = (
+        "import sys; "
+        "sys.modules.update(statsmodels=None, openai=None, matplotlib=None); "
+        "import fair_mapie.substantive"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

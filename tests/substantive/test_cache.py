@@ -1,0 +1,127 @@
+import hashlib
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from fair_mapie.substantive import LLMDecisionMaker, count_requests
+from tests.substantive.pets import N_REQUESTS, FirstOption, run, study
+from tests.substantive.server import API_KEY
+
+# Users keep files of this form. Add tests for later formats; never edit this one.
+VERSION_1 = """
+PRAGMA application_id = 1179468112;
+PRAGMA user_version = 1;
+CREATE TABLE replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL);
+"""
+VERSION_1_REPLIES = {
+    '["FirstOption", 0, ["Caf\\u00e9", null, null]]': "eel",
+    '["FirstOption", 0, ["Caf\\u00e9", ["cat"], 0.9]]': "dog [cut off]",
+}
+ONE_ITEM = {
+    "items": ["Café"],
+    "y_true": ["eel"],
+    "sets": {"marginal": [{"cat"}]},
+    "sensitive_features": ["a"],
+}
+
+
+def write(path, script, replies=()):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.executescript(script)
+        for request, reply in dict(replies).items():
+            key = hashlib.sha256(request.encode()).hexdigest()
+            database.execute("INSERT INTO replies VALUES (?, ?)", (key, reply))
+    return path
+
+
+def test_a_cache_of_format_version_1_opens_and_answers(tmp_path):
+    maker, cache = FirstOption(), write(tmp_path / "v1", VERSION_1, VERSION_1_REPLIES)
+    with pytest.warns(UserWarning, match="1 in 'marginal'"):
+        trials = run(maker, cache=cache, **ONE_ITEM)
+    assert trials["reply"].tolist() == list(VERSION_1_REPLIES.values())
+    assert maker.asked == []
+
+
+def test_a_language_models_requests_keep_their_version_1_keys(tmp_path, server, client):
+    head = f'["LLMDecisionMaker", 0, {{"server": "{server.url}/", "model": "m", '
+    head += '"messages": [{"role": "user", "content": "Caf\\u00e9|cat\\ndog\\neel'
+    tail = '"}], "options": {"seed": 1, "temperature": 0}}]'
+    replies = {head + tail: "eel", head + "|cat 90%" + tail: "dog"}
+    maker = LLMDecisionMaker(
+        client,
+        "m",
+        control_template="{item}|{labels}",
+        set_template="{item}|{labels}|{prediction_set} {coverage}",
+        request_options={"temperature": 0, "seed": 1},
+    )
+    cache = write(tmp_path / "v1", VERSION_1, replies)
+    assert count_requests(**study(maker, cache=cache, **ONE_ITEM)) == 0
+
+
+def test_all_that_affects_an_answer_is_in_its_key(tmp_path, server, client):
+    maker, cache = LLMDecisionMaker(client, "model"), tmp_path / "replies"
+    run(maker, cache=cache)
+
+    def count(maker, **changes):
+        return count_requests(**study(maker, cache=cache, **changes))
+
+    assert count(replace(maker, client=client.with_options(api_key="new"))) == 0
+    for change in [
+        {"client": client.with_options(base_url=f"{server.url}/other")},
+        {"model": "other"},
+        {"task": "Another task."},
+        {"request_options": {"temperature": 1}},
+    ]:
+        assert count(replace(maker, **change)) == N_REQUESTS
+    assert count(maker, repeats=2) == N_REQUESTS
+    assert count(maker, coverage=0.8) == N_REQUESTS - 6
+    backwards = study(None)
+    sets = {arm: rows[::-1] for arm, rows in backwards["sets"].items()}
+    assert count(maker, items=backwards["items"][::-1], sets=sets) == 0
+
+
+def test_an_image_is_keyed_by_its_content(tmp_path, client):
+    image = tmp_path / "image"
+    maker = LLMDecisionMaker(client, "model")
+    settings = {**ONE_ITEM, "items": [image], "cache": tmp_path / "replies"}
+    image.write_bytes(b"GIF89a one")
+    run(maker, **settings)
+    assert count_requests(**study(maker, **settings)) == 0
+    image.write_bytes(b"GIF89a two")
+    assert count_requests(**study(maker, **settings)) == 2
+
+
+def test_the_cache_holds_no_api_key_and_no_item(tmp_path, client):
+    options = {"extra_headers": {"Api-Key": API_KEY}}
+    run(LLMDecisionMaker(client, "m", request_options=options), cache=tmp_path / "c")
+    (file,) = tmp_path.iterdir()
+    assert b"eel" in file.read_bytes()
+    assert API_KEY.encode() not in file.read_bytes()
+    assert b"Pet number" not in file.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (VERSION_1 + "PRAGMA user_version = 2;", "format version is 2"),
+        ("CREATE TABLE patients (name TEXT);", "another program's database"),
+        (None, "not a database"),
+    ],
+)
+def test_other_files_are_refused_and_left_alone(tmp_path, script, message):
+    path = tmp_path / "file"
+    if script is None:
+        path.write_text("item,answer\n" * 20)
+    else:
+        write(path, script)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=message):
+        run(FirstOption(), cache=path)
+    assert path.read_bytes() == before
+
+
+def test_a_cache_in_a_missing_folder_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="a folder that exists"):
+        run(FirstOption(), cache=tmp_path / "missing" / "replies")
