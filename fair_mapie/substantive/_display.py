@@ -96,7 +96,7 @@ class StudyDisplay:
         self.errorbars_ = []
         for group, (offset, color, marker) in enumerate(styles):
             ratio, low, high = ratios[:, group].T
-            rows, spans = np.arange(n_methods) + offset, [ratio - low, high - ratio]
+            rows, spans = np.arange(n_methods) + offset, np.abs([low, high] - ratio)
             bars = ax.errorbar(ratio, rows, xerr=spans, fmt=marker, color=color)
             self.errorbars_.append(bars)
         self._draw_scale(ax)
@@ -134,11 +134,14 @@ class StudyDisplay:
             f"{'Simulated gain' if result.simulated else 'Gain'} from the sets, with "
             f"{100 * result.confidence_level:g}% intervals"
         )
-        ax.legend(
+        legend = ax.legend(
             self.errorbars_,
-            [plain_text(group, 20) for group in result.gain.columns],
+            ["group"] * len(self.errorbars_),
             title="Group",
             loc="upper left",
             bbox_to_anchor=(1, 1),
             frameon=False,
         )
+        # Named afterwards, as Matplotlib 3.8 drops an entry that starts with "_".
+        for text, group in zip(legend.get_texts(), result.gain.columns, strict=True):
+            text.set_text(plain_text(group, 20))

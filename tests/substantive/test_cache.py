@@ -46,7 +46,7 @@ def test_a_cache_of_format_version_1_opens_and_answers(tmp_path):
 
 def test_a_language_models_requests_keep_their_version_1_keys(tmp_path, server, client):
     head = f'["LLMDecisionMaker", 0, {{"server": "{server.url}/", "model": "m", '
-    head += '"messages": [{"role": "user", "content": "Caf\\u00e9|cat\\ndog\\neel'
+    head += '"messages": [{"role": "user", "content": "Caf\\u00e9|cat\\neel\\ndog'
     tail = '"}], "options": {"seed": 1, "temperature": 0}}]'
     replies = {head + tail: "eel", head + "|cat 90%" + tail: "dog"}
     maker = LLMDecisionMaker(
@@ -54,6 +54,7 @@ def test_a_language_models_requests_keep_their_version_1_keys(tmp_path, server, 
         "m",
         control_template="{item}|{labels}",
         set_template="{item}|{labels}|{prediction_set} {coverage}",
+        random_state=1,
         request_options={"temperature": 0, "seed": 1},
     )
     cache = write(tmp_path / "v1", VERSION_1, replies)
