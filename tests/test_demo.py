@@ -10,7 +10,8 @@ from tests.helpers import coverage_margin
 @pytest.mark.filterwarnings("default::fair_mapie.exceptions.SmallCellWarning")
 def test_the_demo_on_a_sample(monkeypatch, capsys):
     adult = load_adult_occupation()
-    adult.data, adult.target = adult.data[:4000], adult.target[:4000]
+    rows = adult.target.index[adult.target != "Armed-Forces"][:4000]
+    adult.data, adult.target = adult.data.loc[rows], adult.target[rows]
     monkeypatch.setattr(demo, "load_adult_occupation", lambda: adult)
     monkeypatch.setattr("sys.argv", ["fair_mapie"])
     demo.main()

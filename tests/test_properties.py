@@ -64,7 +64,7 @@ def test_a_set_does_not_depend_on_its_batch(problem, allow_empty, meta):
     mask = clf.predict_mask(proba, sensitive_features=groups)
     order = np.random.default_rng(0).permutation(len(y))
     # One row, a few, a shuffled batch, and one that spans several blocks.
-    for rows in (order[:1], order[1:3], order, np.resize(order, 20_000)):
+    for rows in (order[:1], order[1:3], order, np.resize(order, 40_000)):
         assert_array_equal(
             clf.predict_mask(proba[rows], sensitive_features=groups[rows]), mask[rows]
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from fair_mapie._typing import Data, Floats, Ints
 
-BLOCK_VALUES = 2**15
+BLOCK_VALUES = 2**16
 
 
 def predict_proba(model: Any, X: Data, params: dict[str, Any]) -> Floats:
@@ -32,11 +32,12 @@ def read_probabilities(proba: Data, n_classes: int) -> Floats:
 
 
 def row_blocks(
-    proba: Floats, subset: Ints | None = None
+    proba: Floats, subset: Ints | None = None, *, checked: bool = False
 ) -> Iterator[tuple[slice, Floats]]:
     """Yield positions and validated float64 values, block by block.
 
     With `subset`, only those rows are read, and the positions are within it.
+    `checked` says that an earlier pass has validated them.
     """
     n_rows, n_classes = len(proba if subset is None else subset), proba.shape[1]
     step = max(1, BLOCK_VALUES // n_classes)
@@ -50,7 +51,9 @@ def row_blocks(
             proba[rows if subset is None else subset[rows]], dtype=np.float64
         )
         # Written so that NaN fails each comparison.
-        if not (block.min() >= 0 and np.abs(block @ ones - 1).max() <= slack):
+        if not (
+            checked or (block.min() >= 0 and np.abs(block @ ones - 1).max() <= slack)
+        ):
             raise ValueError(_explain(block, start, slack))
         yield rows, block
 

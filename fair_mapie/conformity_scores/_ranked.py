@@ -9,7 +9,11 @@ from sklearn.utils import check_scalar
 from fair_mapie._inputs import check_real
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.conformity_scores._base import temper
-from fair_mapie.conformity_scores._ranking import RandomizedScore, RankedScore
+from fair_mapie.conformity_scores._ranking import (
+    RandomizedScore,
+    RankedScore,
+    running_sum,
+)
 
 
 class APS(RandomizedScore):
@@ -41,7 +45,7 @@ class APS(RandomizedScore):
 
     def _score_places(self, ranked: Floats) -> Floats:
         proba = temper(ranked, self.temperature)
-        scores = proba.cumsum(axis=1)
+        scores = running_sum(proba)
         scores -= (1 - self._uniform(ranked)) * proba
         return scores
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from copy import copy
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,9 @@ import numpy as np
 from fair_mapie._inputs import check_option, check_real, count_labels, make_generator
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores._base import TOLERANCE, BaseScore
+
+# Up to here, NumPy is faster down the columns of a block than along its short rows.
+_FEW_CLASSES = 64
 
 
 def round_off_noise(proba: Floats) -> Floats:
@@ -68,9 +72,19 @@ class RankedScore(BaseScore):
 
 
 def _sort_down(proba: Floats) -> Floats:
-    ranked = np.negative(proba)
-    ranked.sort(axis=1)
-    return np.negative(ranked, out=ranked)
+    falling = np.sort(proba, axis=1)[:, ::-1]
+    return falling.copy(order="F") if proba.shape[1] <= _FEW_CLASSES else falling
+
+
+def running_sum(ranked: Floats) -> Floats:
+    """Return the cumulative sums of each row."""
+    if ranked.shape[1] > _FEW_CLASSES or len(ranked) < _FEW_CLASSES:
+        return ranked.cumsum(axis=1)
+    # The same additions in the same order, but for many rows at a time.
+    sums = ranked.copy(order="F")
+    for previous, column in pairwise(sums.T):
+        column += previous
+    return sums
 
 
 class RandomizedScore(RankedScore):

@@ -112,8 +112,8 @@ def _read(by_group: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
             lines.append(
                 f"{name} differs between groups by more than chance explains. It is "
                 f'highest for "{describe_key(gap.highest_group)}" and lowest for '
-                f'"{describe_key(gap.lowest_group)}", {seen} {unit} apart; the true gap '
-                f"is likely between {low} and {high}."
+                f'"{describe_key(gap.lowest_group)}", {seen} {unit} apart; the true '
+                f"gap is likely between {low} and {high}."
             )
         else:
             lines.append(

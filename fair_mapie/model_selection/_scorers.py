@@ -92,7 +92,7 @@ class SetScorer(WeightedScorerMixin):
             X=X, y=y_true, sensitive_features=for_metrics, sample_weight=sample_weight
         )
         mask, labels = predict_to_judge(estimator, X, for_sets)
-        # A rare class may be in this fold alone. No set holds it, so its rows are misses.
+        # A rare class may be in this fold alone. No set holds it: its rows are misses.
         # If no label at all is known, y is of another kind, and the metric will say so.
         if not set(labels).isdisjoint(factorize(y_true, "y")[1]):
             mask, labels = add_absent_labels(mask, labels, y_true)

@@ -166,29 +166,26 @@ class BasePartition(BaseEstimator, ABC):
     def _calibrate(self, calibration: Calibration) -> tuple[Floats, Ints]:
         """Return the thresholds and the counts."""
         proba, y, groups = calibration.proba, calibration.y, calibration.groups
-        n_cells = len(self.get_cells())
+        scores, n_cells = calibration.scores, len(self.get_cells())
 
         def cells_of(block: Floats, rows: slice) -> Ints:
             cells = self._checked_cells(block, groups[rows], n_cells)
             return np.broadcast_to(cells, block.shape)
 
         true_cells = np.empty(len(y), dtype=np.intp)
-        for rows, block in row_blocks(proba):
+        for rows, block in row_blocks(proba, checked=True):
             true_cells[rows] = cells_of(block, rows)[np.arange(len(block)), y[rows]]
         check_row_by_row(
             lambda rows: cells_of(proba[rows], rows), len(y), f"partition {self!r}"
         )
-        return conformal_thresholds(
-            calibration.scores, true_cells, n_cells, self.levels_
-        )
+        return conformal_thresholds(scores, true_cells, n_cells, self.levels_)
 
     def _select(
         self, proba: Floats, groups: Ints, score: BaseScore, out: Bools
     ) -> None:
         """Write one block's sets to `out`."""
         cells = self._checked_cells(proba, groups, len(self.cells_))
-        thresholds = [column.take(cells) for column in self.thresholds_.T]
-        score.select(proba, np.stack(thresholds), out)
+        score.select(proba, self.thresholds_.T.take(cells, axis=1), out)
 
     def _checked_cells(self, proba: Floats, groups: Ints, n_cells: int) -> Ints:
         cells = np.asarray(self.assign_cells(proba, groups))

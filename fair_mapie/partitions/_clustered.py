@@ -1,12 +1,14 @@
 """Partitions that pool labels, or groups, whose scores look alike."""
 
 from abc import abstractmethod
+from functools import cache
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.utils import check_scalar
+from threadpoolctl import ThreadpoolController
 
 from fair_mapie._inputs import check_option, check_real
 from fair_mapie._typing import Bools, Floats, Ints
@@ -19,6 +21,7 @@ from fair_mapie.partitions._thresholds import (
 )
 
 _QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9)
+_thread_pools = cache(ThreadpoolController)
 
 
 class _Clustered(BasePartition):
@@ -105,7 +108,12 @@ class _Clustered(BasePartition):
             min(self.n_clusters, len(profiles)),
             n_init=10,
             random_state=int(rng.integers(2**31)),
-        ).fit(profiles, sample_weight=np.bincount(profile_of, np.sqrt(counts[common])))
+        )
+        # On so few points, threads only wait for each other.
+        with _thread_pools().limit(limits=1):
+            kmeans.fit(
+                profiles, sample_weight=np.bincount(profile_of, np.sqrt(counts[common]))
+            )
         by_hardness = np.lexsort(kmeans.cluster_centers_.T)
         clusters[common] = np.argsort(by_hardness)[kmeans.labels_[profile_of]]
         return clusters

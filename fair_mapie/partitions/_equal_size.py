@@ -119,7 +119,7 @@ def _size_curves(calibration: Calibration, rows: Ints) -> list[Floats]:
     """Return for each group the sorted scores of all labels of its rows."""
     rows, bounds = _order_by_group(calibration, rows)
     scores = np.empty((len(rows), len(calibration.classes)))
-    for positions, block in row_blocks(calibration.proba, rows):
+    for positions, block in row_blocks(calibration.proba, rows, checked=True):
         scores[positions] = calibration.score.score_labels(block)
     if not calibration.allow_empty:
         # One label counts at any threshold.

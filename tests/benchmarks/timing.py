@@ -6,9 +6,9 @@ import pandas as pd
 
 
 def best_time(function, seconds=1.0):
-    """Return the fastest of the calls that fit in `seconds`, and of at least three."""
+    """Return the fastest call, of at least three unless they take 10 seconds."""
     times = []
-    while len(times) < 3 or sum(times) < seconds:
+    while sum(times) < (seconds if len(times) >= 3 else 10):
         start = perf_counter()
         function()
         times.append(perf_counter() - start)
