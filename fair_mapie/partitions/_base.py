@@ -202,16 +202,19 @@ class BasePartition(BaseEstimator, ABC):
             )
         return cells
 
+    def _rows_needed(self, level: float) -> int:
+        return rows_needed(level)
+
     def _small_cells(self) -> Bools:
-        return self.counts_ < rows_needed(self.levels_.max())
+        return self.counts_ < self._rows_needed(self.levels_.max())
 
     def _warn_of_small_cells(self) -> None:
         small = np.flatnonzero(self._small_cells())
         if len(small):
             level = self.levels_.max()
             warnings.warn(
-                f"{type(self).__name__} needs {rows_needed(level)} rows in a cell to "
-                f"set a threshold at confidence level {level}. The cell(s) "
+                f"{type(self).__name__} needs {self._rows_needed(level)} rows in a "
+                f"cell to set a threshold at confidence level {level}. The cell(s) "
                 f"{preview(self.cells_[i] for i in small)} have "
                 f"{preview(self.counts_[small])}, so all their labels are always in "
                 "the set. Add calibration rows, or choose a coarser partition.",

@@ -18,16 +18,17 @@ MAX_CURVE_SCORES = 2**23
 class EqualSetSize(ByGroup):
     """Thresholds that give all groups one mean set size. Alias: ``"equal_set_size"``.
 
-    Half of the calibration rows give each group a curve of mean size against
-    threshold. The other half finds the smallest common size that covers enough. It
-    needs the groups at prediction too. Heavily tied probabilities limit how equal the
-    sizes can get.
+    The calibration rows give each group a curve of mean size against threshold, and
+    the smallest common size that covers enough. It needs the groups at prediction too.
+    Heavily tied probabilities limit how equal the sizes can get.
 
     Parameters
     ----------
     guarantee : {"per_group", "marginal"}, default="per_group"
         ``"per_group"`` covers each group, and so gives everyone the size that the
         hardest group needs: compare `target_size_` with `needed_sizes_` for the cost.
+        A group with too few rows (under 18 at level 0.9) gets full sets, and doesn't
+        raise the size for the others.
         ``"marginal"`` covers overall with smaller sets, but can leave a hard group
         well below the level.
 
@@ -68,41 +69,48 @@ class EqualSetSize(ByGroup):
 
     def _calibrate(self, calibration: Calibration) -> tuple[Floats, Ints]:
         n_rows, n_classes = calibration.proba.shape
-        n_groups, scores = len(self.groups_), calibration.scores
-        first, second = calibration.split(
-            min(n_rows // 2, MAX_CURVE_SCORES // n_classes)
+        per_group, most = self.guarantee == "per_group", MAX_CURVE_SCORES // n_classes
+        curve_rows, rows = calibration.split(
+            min(n_rows if per_group else n_rows // 2, most)
         )
-        curves = _size_curves(calibration, first)
-        second, bounds = _order_by_group(calibration, second)
-        groups = calibration.groups[second]
+        if per_group:
+            # No threshold is below ByGroup's, whatever the curves: no split needed.
+            rows = np.arange(n_rows)
+        scores, curves = calibration.scores, _size_curves(calibration, curve_rows)
+        rows, bounds = _order_by_group(calibration, rows)
         needs = np.concatenate(
             [
-                _size_at(curve, scores[rows], n_classes)
-                for curve, rows in zip(curves, np.split(second, bounds), strict=True)
+                _size_at(curve, scores[own], n_classes)
+                for curve, own in zip(curves, np.split(rows, bounds), strict=True)
             ]
         )
         self.needed_sizes_, counts = conformal_thresholds(
-            needs, groups, n_groups, self.levels_
+            needs, calibration.groups[rows], len(curves), self.levels_
         )
-        no_curve = np.array([len(curve) == 0 for curve in curves])
-        self.needed_sizes_[no_curve], counts[no_curve] = np.inf, 0
+        counts[[len(curve) == 0 for curve in curves]] = 0
+        too_few = counts[:, None] < [self._rows_needed(level) for level in self.levels_]
+        self.needed_sizes_[too_few] = np.inf
 
-        if self.guarantee == "per_group":
-            finite = np.isfinite(self.needed_sizes_)
-            sizes = self.needed_sizes_.max(axis=0, where=finite, initial=-np.inf)
-            sizes[~finite.any(axis=0)] = np.inf
+        if per_group:
+            sizes = self.needed_sizes_.max(axis=0, where=~too_few, initial=0)
+            sizes[too_few.all(axis=0)] = np.inf
             # A group that drops out at a higher level must not shrink the sets there.
             rising = np.argsort(self.levels_)
             sizes[rising] = np.maximum.accumulate(sizes[rising])
+            self._full_sets = too_few
         else:
-            finite = np.broadcast_to(~no_curve[:, None], self.needed_sizes_.shape)
             (sizes,), _ = conformal_thresholds(
-                needs, np.zeros_like(groups), 1, self.levels_
+                needs, np.zeros_like(rows), 1, self.levels_
             )
+            self._full_sets = np.isinf(sizes) | [[len(curve) == 0] for curve in curves]
         self.target_size_ = np.minimum(sizes, n_classes)
-        self._full_sets: Bools = ~finite | np.isinf(sizes)
         thresholds = [_threshold_at(c, self.target_size_, n_classes) for c in curves]
         return np.where(self._full_sets, np.inf, thresholds), counts
+
+    def _rows_needed(self, level: float) -> int:
+        # With under twice the rows, a group's quantile is its very largest score, and
+        # one outlier would set everyone's size.
+        return super()._rows_needed(level) * (2 if self.guarantee == "per_group" else 1)
 
     def _small_cells(self) -> Bools:
         return np.logical_or.reduce(self._full_sets, axis=1)

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from fair_mapie.conformity_scores import LAC
@@ -30,6 +32,8 @@ def test_agrees_with_the_definition(guarantee, tied, allow_empty):
     )
 
     first, second = np.split(np.random.default_rng(1).permutation(200), 2)
+    if guarantee == "per_group":
+        first = second = np.arange(200)
     scores = 1 - proba
 
     def size(group, threshold):
@@ -70,9 +74,9 @@ def test_intersections_get_one_size_at_each_level(score, allow_empty):
     sizes = clf.predict_mask(proba[16_000:], sensitive_features=columns[16_000:]).sum(1)
     for group in range(4):
         own = sizes[groups[16_000:] == group]
-        # The curve has as many rows as this sample, so the error has two equal parts.
+        # The curve has twice the rows of this sample, and adds to its error.
         # Top-k rounds the target up to a whole label.
-        slack = np.sqrt(2) * margin(own) + (score == "top_k")
+        slack = np.sqrt(1.5) * margin(own) + (score == "top_k")
         assert np.all(np.abs(own.mean(axis=0) - clf.partition_.target_size_) <= slack)
 
 
@@ -102,12 +106,33 @@ def test_coverage_with_unequal_groups_one_of_15_rows(guarantee, tied, score):
     assert np.all(np.mean(runs, axis=0) >= 0.9 - margin(runs))
 
 
+@ignore_small_cells
+@given(st.integers(0, 1000), st.sampled_from(SCORES), st.booleans(), st.booleans())
+def test_sets_contain_those_of_by_group(seed, score, tied, allow_empty):
+    rng = np.random.default_rng(seed)
+    proba, y, groups = draw(rng, 150, n_groups=3)
+    proba = with_ties(rng, proba) if tied else proba
+    equal, by_group = (
+        calibrate(
+            proba[:90],
+            y[:90],
+            groups[:90],
+            partition=partition,
+            conformity_score=score,
+            allow_empty=allow_empty,
+            confidence_level=[0.5, 0.9],
+        ).predict_mask(proba, sensitive_features=groups)
+        for partition in ("equal_set_size", "by_group")
+    )
+    assert np.all(equal >= by_group)
+
+
 def test_a_small_group_gets_full_sets_and_costs_the_others_nothing():
     proba, y, groups = draw(np.random.default_rng(0), 2000)
-    groups[:6] = 2
-    with pytest.warns(SmallCellWarning, match=r"cell\(s\) 2 have"):
+    groups[:15] = 2
+    with pytest.warns(SmallCellWarning, match=r"18 rows.*cell\(s\) 2 have 15"):
         clf = calibrate(proba, y, groups, partition="equal_set_size")
-    assert clf.predict_mask(proba, sensitive_features=groups)[:6].all()
+    assert clf.predict_mask(proba, sensitive_features=groups)[:15].all()
     assert clf.partition_.target_size_ == clf.partition_.needed_sizes_[:2].max() < 5
 
 
@@ -125,9 +150,9 @@ def test_the_gap_on_adult_closes(adult):
         gaps[partition] = set_size_difference(
             None, mask, sensitive_features=adult.sex[1::2]
         )
-    # The women's curve, of about 2,000 rows, is the main source of error.
+    # The women's curve and their test rows, about 4,000 each, make most of the error.
     assert (
-        gaps["equal_set_size"] < 2 * margin(mask.sum(axis=1)[:2000]) < gaps["marginal"]
+        gaps["equal_set_size"] < 2 * margin(mask.sum(axis=1)[:4000]) < gaps["marginal"]
     )
 
 

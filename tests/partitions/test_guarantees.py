@@ -117,7 +117,7 @@ def test_coverage_at_equal_size(guarantee, score, n):
     rng, runs = np.random.default_rng(n), []
     for seed in range(N_RUNS):
         clf = calibrate(
-            *draw(rng, (4 if guarantee == "per_group" else 2) * n, N_CLASSES),
+            *draw(rng, 2 * n, N_CLASSES),
             partition=EqualSetSize(guarantee),
             conformity_score=score,
             random_state=seed,
