@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
@@ -15,7 +15,7 @@ from sklearn.utils.metadata_routing import (
     get_routing_for_object,
     process_routing,
 )
-from sklearn.utils.validation import check_is_fitted, check_memory
+from sklearn.utils.validation import check_is_fitted
 
 from fair_mapie._compat import count_rows
 from fair_mapie._dask import is_lazy, map_masks
@@ -26,7 +26,6 @@ from fair_mapie._inputs import (
     choose_groups,
     encode_labels,
     make_generator,
-    predict_proba,
 )
 from fair_mapie._split_conformal import FairSplitConformalClassifier
 from fair_mapie._training import count_rows_of, is_prefit, train_and_hold_out
@@ -142,13 +141,14 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
             The fitted classifier.
         """
         classes = check_target(X, y)
-        check_aligned(X=X, y=y, **fit_params)
+        # Even where the partition ignores the groups, a search's scorer has used them.
+        check_aligned(X=X, y=y, sensitive_features=sensitive_features, **fit_params)
         fit_params = self._route_to_model(sensitive_features, fit_params)
         split_seed, seed = self._draw_seeds()
         # All that can be refused is refused before the model trains.
-        draft = self._make_conformalizer(self.estimator, seed)
-        groups = self._read_groups(draft, X, y, sensitive_features)
-        draft._partition._check_settings(
+        conformalizer = self._make_conformalizer(self.estimator, seed)
+        groups = self._read_groups(conformalizer, X, sensitive_features)
+        conformalizer._partition._check_settings(
             len(classes), len(groups.keys) if groups else 1
         )
 
@@ -158,28 +158,23 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
                     f"fit got {', '.join(fit_params)}, which only training uses, but "
                     f"a {type(self.estimator).__name__} is not trained. Leave it out."
                 )
-            model, rows = clone(self.estimator), np.arange(count_rows(X))
-            proba = predict_proba(model, X, {})
+            conformalizer.conformalize(X, y, sensitive_features=groups)
         else:
-            n_held_out = count_rows_of(
+            size = count_rows_of(
                 self.conformalize_size, "conformalize_size", count_rows(X)
             )
-            model, rows, proba = check_memory(self.memory).cache(train_and_hold_out)(
-                clone(self.estimator),
-                X,
-                y,
-                fit_params,
-                n_held_out,
-                split_seed,
-                get_config(),
+            model, rows, proba = train_and_hold_out(
+                self.estimator, X, y, fit_params, size, split_seed, self.memory
             )
-        self.conformalizer_ = self._make_conformalizer(model, seed)._calibrate(
-            proba,
-            encode_labels(y, model.classes_)[rows],
-            groups.take(rows) if groups else None,
-            {},
-        )
-        self.estimator_, self.conformalized_in_fit_ = model, True
+            conformalizer = self._make_conformalizer(model, seed)._calibrate(
+                model,
+                proba,
+                encode_labels(y, model.classes_)[rows],
+                groups.take(rows) if groups else None,
+                {},
+            )
+        self.conformalizer_, self.estimator_ = conformalizer, conformalizer._state.model
+        self.conformalized_in_fit_ = True
         self._fit_groups = groups.take(slice(0)) if groups else None
         return self
 
@@ -202,18 +197,18 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         self : object
             The classifier.
         """
-        if not hasattr(self, "estimator_") and is_prefit(self.estimator):
-            self.fit(X, y, sensitive_features=sensitive_features)
+        if is_prefit(self.estimator):
+            model = self.estimator
         else:
             check_is_fitted(self)
-            conformalizer = self._make_conformalizer(
-                self.estimator_, self._draw_seeds()[1]
-            )
-            groups = self._read_groups(conformalizer, X, y, sensitive_features)
-            if groups and self._fit_groups:
-                groups = groups.including(self._fit_groups)
-            conformalizer.conformalize(X, y, sensitive_features=groups)
-            self.conformalizer_ = conformalizer
+            model = self.estimator_
+        check_aligned(X=X, y=y, sensitive_features=sensitive_features)
+        conformalizer = self._make_conformalizer(model, self._draw_seeds()[1])
+        groups = self._read_groups(conformalizer, X, sensitive_features)
+        if groups and (seen_in_fit := getattr(self, "_fit_groups", None)):
+            groups = groups.including(seen_in_fit)
+        conformalizer.conformalize(X, y, sensitive_features=groups)
+        self.conformalizer_, self.estimator_ = conformalizer, conformalizer._state.model
         self.conformalized_in_fit_ = False
         return self
 
@@ -329,6 +324,7 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
     @property
     def partition_(self) -> BasePartition:
         """The fitted partition, with its cells and thresholds."""
+        check_is_fitted(self)
         return self.conformalizer_.partition_
 
     @property
@@ -388,13 +384,11 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         self,
         conformalizer: FairSplitConformalClassifier,
         X: Data,
-        y: Data,
         sensitive_features: Data,
     ) -> Groups | None:
         if not conformalizer._partition.uses_groups:
             return None
         features = choose_groups(X, sensitive_features, self.sensitive_columns)
-        check_aligned(X=X, y=y, sensitive_features=features)
         groups = conformalizer._encode_groups(features, count_rows(X))
         if groups:
             groups.check_not_identifier()

@@ -1,6 +1,7 @@
 """Dask collections, one partition at a time. Dask is imported only when given one."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,8 +38,11 @@ def compute_partitions(function: Callable[..., T], **inputs: Data) -> list[T]:
 
 
 class _MaskOfPartition:
-    def __init__(self, predict: Callable[..., Bools], row_shape: tuple[int, ...]):
-        self.predict, self.row_shape = predict, row_shape
+    def __init__(
+        self, predict: Callable[..., Bools], row_shape: tuple[int, ...]
+    ) -> None:
+        # A copy, so that refitting before `compute` doesn't change the sets.
+        self.predict, self.row_shape = deepcopy(predict), row_shape
 
     def __call__(self, X: Data, **params: Data) -> Bools:
         # A filter can leave a partition without rows, which models refuse.

@@ -19,7 +19,8 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
     """A classifier whose input is already its output, for saved probabilities.
 
     X has shape (n_samples, n_classes). A frame whose columns are named after the
-    classes is matched by name, and may hold other columns too. Nothing is trained, so
+    classes is matched by name, and may hold other columns too; other frames are matched
+    by position, in the order that calibration saw. Nothing is trained, so
     :class:`FairConformalClassifier` calibrates on every row.
 
     Parameters
@@ -45,12 +46,12 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         return np.array(labels, dtype=object if mixed else None)
 
     def fit(self, X: Data, y: Data = None) -> Self:
-        """Do nothing.
+        """Remember the order of a frame's columns.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_classes)
-            Ignored.
+            Class probabilities.
         y : array-like of shape (n_samples,), default=None
             Ignored.
 
@@ -59,6 +60,7 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         self : object
             The classifier.
         """
+        self.columns_ = list(getattr(X, "columns", ()))
         return self
 
     def predict_proba(self, X: Data) -> Floats:
@@ -77,6 +79,10 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         classes = check_classes(self.classes, "classes")
         if (names := match_columns(X, classes, "X")) is not None:
             X = X[names]
+        elif (seen := getattr(self, "columns_", None)) and set(seen) == set(
+            getattr(X, "columns", ())
+        ):
+            X = X[seen]
         return read_probabilities(X, len(classes))
 
     def predict(self, X: Data) -> np.ndarray[Any, Any]:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
@@ -25,6 +26,7 @@ from fair_mapie._inputs import (
     preview,
     top_columns,
 )
+from fair_mapie._precomputed import PrecomputedProbabilities
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.conformity_scores._resolve import resolve_score
@@ -36,6 +38,7 @@ from fair_mapie.partitions._resolve import resolve_partition
 class _Calibrated:
     """All that `conformalize` learns, so that it is replaced whole or not at all."""
 
+    model: Any
     classes: np.ndarray[Any, Any]
     groups: Groups | None
     score: BaseScore
@@ -145,12 +148,16 @@ class FairSplitConformalClassifier(MapieStateMixin):
         """
         used = sensitive_features if self._partition.uses_groups else None
         check_aligned(X=X_conformalize, y=y_conformalize, sensitive_features=used)
-        proba = predict_proba(self._model, X_conformalize, predict_params or {})
-        y = encode_labels(y_conformalize, self._model.classes_)
+        if (model := self._fitted_model()) is None:
+            raise NotFittedError("With prefit=False, call fit before conformalize.")
+        if isinstance(model, PrecomputedProbabilities):
+            model = clone(model).fit(X_conformalize)
+        proba = predict_proba(model, X_conformalize, predict_params or {})
+        y = encode_labels(y_conformalize, model.classes_)
         groups = self._encode_groups(sensitive_features, len(y))
         if groups is not None:
             groups.check_not_identifier()
-        return self._calibrate(proba, y, groups, predict_params or {})
+        return self._calibrate(model, proba, y, groups, predict_params or {})
 
     def predict_set(
         self,
@@ -230,7 +237,7 @@ class FairSplitConformalClassifier(MapieStateMixin):
         y_pred : ndarray of shape (n_samples,)
             The labels.
         """
-        proba = predict_proba(self._model, X, self._state.predict_params)
+        proba = predict_proba(self._state.model, X, self._state.predict_params)
         return self.classes_[top_columns(proba)]
 
     @property
@@ -247,12 +254,6 @@ class FairSplitConformalClassifier(MapieStateMixin):
     def conformity_scores(self) -> Floats:
         """The calibration rows' scores, of shape (n_samples, 1) as in MAPIE."""
         return self._state.scores[:, None]
-
-    @property
-    def _model(self) -> Any:
-        if (model := self._fitted_model()) is None:
-            raise NotFittedError("With prefit=False, call fit before conformalize.")
-        return model
 
     @property
     def _state(self) -> _Calibrated:
@@ -281,6 +282,7 @@ class FairSplitConformalClassifier(MapieStateMixin):
 
     def _calibrate(
         self,
+        model: Any,
         proba: Floats,
         y: Ints,
         groups: Groups | None,
@@ -291,7 +293,7 @@ class FairSplitConformalClassifier(MapieStateMixin):
                 f"X has {len(proba)} rows and y has {len(y)}. Calibration needs at "
                 "least one row, and a label for each."
             )
-        classes = np.asarray(self._model.classes_)
+        classes = np.asarray(model.classes_)
         rng = make_generator(self._random_state)
         score = resolve_score(self._score).fit(classes, int(rng.integers(2**31)))
         calibration = Calibration(
@@ -314,7 +316,7 @@ class FairSplitConformalClassifier(MapieStateMixin):
         partition = resolve_partition(self._partition).fit(calibration)
         known = None if groups is None else groups.take(slice(0))
         self._calibrated = _Calibrated(
-            classes, known, score, partition, scores, dict(predict_params)
+            model, classes, known, score, partition, scores, dict(predict_params)
         )
         return self
 
@@ -323,7 +325,7 @@ class FairSplitConformalClassifier(MapieStateMixin):
     ) -> tuple[Floats, Bools]:
         state = self._state
         score = _apply_score_params(state.score, score_params or {})
-        proba = predict_proba(self._model, X, state.predict_params)
+        proba = predict_proba(state.model, X, state.predict_params)
         groups = self._encode_groups(sensitive_features, len(proba))
         if groups is None or state.groups is None:
             codes: Ints = np.broadcast_to(np.intp(0), len(proba))

@@ -4,8 +4,11 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags, indexable
+from sklearn.utils.validation import check_memory
 
 from fair_mapie._compat import safe_indexing, take_param_rows
 from fair_mapie._inputs import (
@@ -34,13 +37,9 @@ def train_and_hold_out(
     fit_params: dict[str, Any],
     n_held_out: int,
     seed: int | None,
-    config: dict[str, Any],
+    memory: Any = None,
 ) -> tuple[Any, Ints, Floats]:
-    """Return the fitted model, the held-out rows and their probabilities.
-
-    The result depends on the arguments alone, so `memory` can cache it. `config`,
-    scikit-learn's global settings, is here only as part of that key.
-    """
+    """Return a fitted clone of the model, the held-out rows and their probabilities."""
     if get_tags(model).input_tags.pairwise:
         raise ValueError(
             "estimator takes a precomputed kernel or distance, whose columns would "
@@ -48,6 +47,28 @@ def train_and_hold_out(
             "FrozenEstimator."
         )
     X, y = indexable(X, y)
+    train = check_memory(memory).cache(_train)
+    key = (X, y, fit_params, n_held_out, seed, get_config())
+    fitted, rows, lent, proba = train(clone(model), *key)
+    # The cache knows a function by its name, so it can't tell that one was edited.
+    if memory is not None and not _still_gives(fitted, X, rows, proba):
+        (fitted, rows, lent, proba), _ = train.call(clone(model), *key)
+    if lent.any():
+        labels = encode_labels(safe_indexing(y, rows[lent]), fitted.classes_)
+        proba = _as_misses(proba, lent, labels)
+    return fitted, rows, proba
+
+
+def _train(
+    model: Any,
+    X: Data,
+    y: Data,
+    fit_params: dict[str, Any],
+    n_held_out: int,
+    seed: int | None,
+    config: dict[str, Any],
+) -> tuple[Any, Ints, Bools, Floats]:
+    """The part that `memory` caches. scikit-learn's `config` is only in its key."""
     codes, classes = factorize(y, "y")
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes[0]!r}; training needs two.")
@@ -61,18 +82,21 @@ def train_and_hold_out(
         safe_indexing(y, train),
         **take_param_rows(X, fit_params, train),
     )
-    proba = predict_proba(model, safe_indexing(X, held_out), {})
-    if lent.any():
-        labels = encode_labels(safe_indexing(y, held_out[lent]), model.classes_)
-        proba = _as_misses(proba, lent, labels)
-    return model, held_out, proba
+    return model, held_out, lent, predict_proba(model, safe_indexing(X, held_out), {})
+
+
+def _still_gives(model: Any, X: Data, rows: Ints, proba: Floats) -> bool:
+    """Check the cached probabilities on a few hundred of their rows."""
+    sample = slice(None, None, 1 + len(rows) // 256)
+    fresh = predict_proba(model, safe_indexing(X, rows[sample]), {})
+    return np.allclose(fresh, proba[sample], atol=1e-5)
 
 
 def count_rows_of(size: float, name: str, n_rows: int) -> int:
     """Turn a share, or a number of rows, into a number of rows."""
     check_real(size, name, 0)
     is_count = isinstance(size, int | np.integer)
-    count = int(size) if is_count else ceil(size * n_rows)
+    count = int(size) if is_count else ceil(round(size * n_rows, 6))
     if not 0 < count < n_rows:
         raise ValueError(
             f"{name}={size!r} takes {count} of "

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fair_mapie import FairConformalClassifier, FairSplitConformalClassifier
@@ -228,6 +228,19 @@ def test_memory_trains_once_per_fold(table, tmp_path, random_state):
     if random_state is not None:
         plain = search.set_params(estimator__memory=None).fit(X, y).cv_results_
         assert_allclose(cached, plain["mean_test_score"])
+
+
+def scale(X):
+    return X
+
+
+def test_memory_notices_an_edited_function(table, tmp_path, monkeypatch):
+    X, y, _ = table
+    model = make_pipeline(FunctionTransformer(scale), GaussianNB())
+    clf = FairConformalClassifier(model, memory=str(tmp_path), random_state=0).fit(X, y)
+    monkeypatch.setattr(scale, "__code__", (lambda X: X**3).__code__)
+    cached = clf.fit(X, y).predict_mask(X)
+    assert_array_equal(cached, clf.set_params(memory=None).fit(X, y).predict_mask(X))
 
 
 def test_memory_never_reuses_a_model_for_other_data_or_settings(table, tmp_path):

@@ -100,6 +100,14 @@ def test_metrics_add_up_over_partitions(frames, groups):
         assert values[1] == pytest.approx(values[0])
 
 
+def test_lazy_sets_ignore_a_later_refit(frames):
+    local, lazy, features = frames
+    clf = FairConformalClassifier(GaussianNB()).fit(local[features], local.label)
+    mask, expected = (clf.predict_mask(frame[features]) for frame in (lazy, local))
+    clf.set_params(confidence_level=0.3).fit(local[features], local.label)
+    assert_array_equal(mask.compute(), expected)
+
+
 def test_inputs_that_cannot_be_paired_are_refused():
     mask = da.from_array(np.eye(4, dtype=bool), chunks=2)
     spellings = dd.from_pandas(pd.Series(["a", "a", "A", "A"]), npartitions=2)

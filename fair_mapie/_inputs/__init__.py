@@ -7,7 +7,12 @@ from fair_mapie._inputs.columns import (
     preview,
     read_column,
 )
-from fair_mapie._inputs.groups import Groups, choose_groups, encode_groups
+from fair_mapie._inputs.groups import (
+    Groups,
+    check_groups_given,
+    choose_groups,
+    encode_groups,
+)
 from fair_mapie._inputs.labels import (
     check_classes,
     check_target,
@@ -39,6 +44,7 @@ __all__ = [
     "add_absent_labels",
     "check_aligned",
     "check_classes",
+    "check_groups_given",
     "check_levels",
     "check_option",
     "check_real",

@@ -37,13 +37,13 @@ def factorize(values: Data, name: str) -> tuple[Ints, list[Any]]:
     ):
         # Categoricals and Arrow strings factorize far faster than their objects.
         codes, uniques = pd.factorize(values)
-        order, uniques = pd.factorize(np.asarray(uniques, dtype=object), sort=True)
+        order, uniques = _factorize_sorted(np.asarray(uniques, dtype=object))
         codes = np.append(order, -1)[codes]
     else:
         column = read_column(values, name)
         if column.dtype.kind == "i" and _is_compact(column):
             return _factorize_compact(column)
-        codes, uniques = pd.factorize(column, sort=True)
+        codes, uniques = _factorize_sorted(column)
     if n_missing := np.count_nonzero(codes < 0):
         raise ValueError(
             f"{name} has {n_missing} missing value(s). Drop those rows, or fill them "
@@ -53,6 +53,13 @@ def factorize(values: Data, name: str) -> tuple[Ints, list[Any]]:
         v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v
         for v in uniques
     ]
+
+
+def _factorize_sorted(column: Data) -> tuple[Ints, Data]:
+    try:
+        return pd.factorize(column, sort=True)
+    except TypeError:  # Values without an order, such as enums.
+        return pd.factorize(column)
 
 
 def _is_compact(column: Ints) -> bool:
@@ -69,7 +76,7 @@ def _factorize_compact(column: Ints) -> tuple[Ints, list[Any]]:
 def check_aligned(**inputs: Data) -> None:
     """Refuse pandas inputs whose indexes hold the same keys in different orders."""
     for (name_a, a), (name_b, b) in combinations(_indexes(inputs), 2):
-        if len(a) != len(b) or a.equals(b):
+        if (len(a), a.nlevels) != (len(b), b.nlevels) or a.equals(b):
             continue
         if a.isin(b).all() and b.isin(a).all():
             raise ValueError(

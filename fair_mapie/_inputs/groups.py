@@ -73,7 +73,8 @@ class Groups:
             raise ValueError(
                 f"sensitive_features has the {len(self.names)} column(s) "
                 f"{preview(self.names)}, but calibration used the {len(known.names)} "
-                f"column(s) {preview(known.names)}. Pass the same columns."
+                f"column(s) {preview(known.names)}. Pass the same columns. If they "
+                "were only renamed, pass `.to_numpy()`."
             )
         if self.names == known.names or set(self.names) != set(known.names):
             return self.keys
@@ -82,17 +83,25 @@ class Groups:
 
 
 def _differ(a: tuple[Hashable, ...], b: tuple[Hashable, ...]) -> bool:
-    """Tell whether two intersections are of differently named columns."""
-    named = all(isinstance(name, str) for name in (*a, *b))
-    return len(a) > 1 and named and set(a) != set(b)
+    """Tell whether both have named columns, and the names differ."""
+    named = all(isinstance(name, str) and name for name in (*a, *b))
+    return named and set(a) != set(b)
+
+
+def check_groups_given(sensitive_features: Data) -> None:
+    """Refuse nothing, or a column's name, in the place of the groups."""
+    if sensitive_features is None or isinstance(sensitive_features, str):
+        raise ValueError(
+            "sensitive_features must hold each row's group; got "
+            f"{sensitive_features!r}. To name columns of X, use sensitive_columns."
+        )
 
 
 def encode_groups(sensitive_features: Data, n_rows: int) -> Groups:
     """Encode one column of groups, or the intersection of several."""
     if isinstance(sensitive_features, Groups):
         return sensitive_features
-    if sensitive_features is None:
-        raise ValueError("sensitive_features is needed: pass each row's group.")
+    check_groups_given(sensitive_features)
     columns = _split_columns(sensitive_features)
     if not columns:
         raise ValueError("sensitive_features has no columns: pass each row's group.")
@@ -119,15 +128,18 @@ def choose_groups(X: Data, sensitive_features: Data, sensitive_columns: Data) ->
         own, given = (
             encode_groups(f, count_rows(X)) for f in (columns, sensitive_features)
         )
-        if (
-            len(own.names) != len(given.names)
-            or (given.codes_in(own) != own.codes).any()
-        ):
+        if len(own.names) != len(given.names) or not _same_rows(own, given):
             raise ValueError(
                 f"sensitive_features differs from the column(s) {preview(columns)} "
                 "that sensitive_columns names. Give the groups in one way only."
             )
     return columns
+
+
+def _same_rows(a: Groups, b: Groups) -> bool:
+    if _differ(a.names, b.names):
+        b = replace(b, names=a.names)
+    return np.array_equal(b.codes_in(a), a.codes)
 
 
 def _select_columns(X: Data, sensitive_columns: Data) -> dict[Hashable, Data]:

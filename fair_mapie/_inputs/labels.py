@@ -28,7 +28,8 @@ def encode_labels(y: Data, classes: Data, name: str = "y") -> Ints:
         raise ValueError(
             f"{name} holds {preview(unknown)}, but the known labels are "
             f"{preview(position)}. No set can hold an unknown label: check its "
-            "spelling and type, or train the model on every class."
+            "spelling and type, train the model on every class, and give a metric "
+            "labels=estimator.classes_."
         )
     return np.array([position[label] for label in found], dtype=np.intp)[codes]
 

@@ -16,6 +16,11 @@ from fair_mapie._inputs.labels import (
 )
 from fair_mapie._typing import Bools, Data, Ints
 
+_LISTS_OF_LABELS = (
+    "y_pred looks like lists of labels, which can't be told from a mask. Pass one "
+    "Python set per row: [set(row) for row in y_pred]."
+)
+
 
 def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | None]:
     """Return the sets as an (n, K) mask, and its columns' labels where known."""
@@ -24,6 +29,8 @@ def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | Non
         raise ValueError(
             "y_pred is the pair that predict_set returns. Pass its second item."
         )
+    if isinstance(y_pred, list) and len({np.shape(row) for row in y_pred}) > 1:
+        raise ValueError(_LISTS_OF_LABELS)
     array = np.asarray(y_pred)
     if _holds_python_sets(array):
         return _from_python_sets(array, known)
@@ -98,11 +105,15 @@ def add_absent_labels(
 ) -> tuple[Bools, list[Any]]:
     """Give a column to each true label that has none: no set holds it."""
     held, spellings = set(known), set(map(str, known))
-    absent = [label for label in factorize(y_true, "y_true")[1] if label not in held]
-    if clash := [label for label in absent if str(label) in spellings]:
+    found = factorize(y_true, "y_true")[1]
+    absent = [label for label in found if label not in held]
+    unrelated = (
+        held and held.isdisjoint(found) and not {*map(type, held)} & {*map(type, found)}
+    )
+    if unrelated or any(str(label) in spellings for label in absent):
         raise ValueError(
-            f"y_true holds {preview(clash)}, but the sets hold {preview(known)}. "
-            "Give both the same type."
+            f"y_true holds {preview(found)}, but the sets hold {preview(known)}. Give "
+            "both the same labels, of the same type; positions are not labels."
         )
     return np.pad(mask, [(0, 0), (0, len(absent))]), known + absent
 
@@ -123,6 +134,8 @@ def _as_mask(array: np.ndarray[Any, Any]) -> Bools:
         )
     if array.dtype == bool:
         return array
+    if array.shape[1] == 1:
+        raise ValueError(_LISTS_OF_LABELS)
     if pd.isna(array).any() or not ((array == 0) | (array == 1)).all():
         raise ValueError(
             "y_pred must hold only True and False, or 0 and 1. Pass the result of "

@@ -29,7 +29,9 @@ class APS(RandomizedScore):
         Below 1 sharpens the probabilities first; above 1 flattens them.
     randomized : bool, default=True
         Whether `u` is uniform, or 1. It is a function of the row and of a seed fixed
-        at calibration, so a row's set never depends on its batch.
+        at calibration, so a row's set never depends on its batch. Rows with the same
+        probabilities share one `u`: if the model has few distinct outputs, the seed
+        then favours some people, so use False.
 
     Examples
     --------

@@ -109,8 +109,8 @@ class RandomizedScore(RankedScore):
         """Return u with shape (n_samples, 1).
 
         A hash would jump under the last-bit noise that batching adds to a model's
-        output. A fast triangle wave of the top two log-probabilities is as good as
-        uniform, yet continuous, and doesn't depend on the order of the classes.
+        output. A fast triangle wave of the top two log-probabilities is uniform over
+        distinct rows, yet continuous, and doesn't depend on the order of the classes.
         Coverage needs only that u is the same function for every row.
         """
         if self.constant_u_ is not None:

@@ -20,10 +20,11 @@ class Audit:
     by_group : DataFrame of shape (n_groups, 9)
         ``count``, ``coverage`` and ``mean_set_size`` (both with ``_ci_low`` and
         ``_ci_high``), ``singleton_rate`` and ``empty_set_rate``.
-    gaps : DataFrame of shape (3, 6)
+    gaps : DataFrame of shape (3, 7)
         Rows ``set_size``, ``coverage`` and ``singleton_rate``. Columns ``difference``
         (highest group minus lowest), ``ci_low``, ``ci_high``, ``p_value`` (at least
-        1e-16), ``lowest_group`` and ``highest_group``.
+        1e-16), ``lowest_group``, ``highest_group``, and ``clearest_pair``: the higher
+        and the lower group between which the evidence is strongest.
     size_counts : DataFrame of shape (n_groups, n_classes + 1)
         The number of sets of each size.
 
@@ -97,7 +98,7 @@ def audit(
     >>> result = audit(["a"] * 200, sets, sensitive_features=["F", "M"] * 100)
     >>> result.gaps[["difference", "ci_low", "ci_high"]].round(2)
                     difference  ci_low  ci_high
-    set_size               0.5    0.39     0.60
+    set_size               0.5    0.38     0.62
     coverage               0.0    0.00     0.04
     singleton_rate         0.5    0.39     0.60
     """

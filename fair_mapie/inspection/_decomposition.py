@@ -162,7 +162,7 @@ def _choose_pair(
     if pair is None:
         order = np.argsort(-means, kind="stable")
         return order[0], order[-1]
-    if len(pair) != 2 or any(key not in keys for key in pair):
+    if isinstance(pair, str) or len(pair) != 2 or any(key not in keys for key in pair):
         raise ValueError(f"groups must be two of {preview(keys)}; got {pair!r}.")
     return keys.index(pair[0]), keys.index(pair[1])
 

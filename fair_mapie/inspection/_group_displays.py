@@ -229,6 +229,7 @@ class SetSizeDistributionDisplay(_ByGroupDisplay):
         ax.set_yticks(rows, names)
         ax.set(
             xlabel=f"Set size (the tallest bar is {shares.max():.0%} of its group)",
+            xlim=(-0.6, sizes[-1] + 0.6),
             ylim=(len(rows) - 0.5, -0.5),
         )
         ax.locator_params(axis="x", integer=True, nbins=15)

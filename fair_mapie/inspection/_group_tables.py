@@ -20,6 +20,7 @@ from fair_mapie.inspection._intervals import (
     Estimates,
     Rates,
     Sizes,
+    clearest_pair,
     gap_interval,
     gap_p_value,
 )
@@ -89,6 +90,7 @@ class GroupCounts:
         for estimates in self.estimates.values():
             lowest, *_, highest = np.argsort(estimates.means, kind="stable")
             low, high = gap_interval(estimates)
+            higher, lower = clearest_pair(estimates)
             rows.append(
                 {
                     "difference": np.ptp(estimates.means),
@@ -97,6 +99,7 @@ class GroupCounts:
                     "p_value": gap_p_value(estimates),
                     "lowest_group": keys[lowest],
                     "highest_group": keys[highest],
+                    "clearest_pair": (keys[higher], keys[lower]),
                 }
             )
         return pd.DataFrame(rows, index=list(self.estimates))

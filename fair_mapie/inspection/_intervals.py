@@ -10,8 +10,8 @@ from fair_mapie._typing import Floats, Ints
 
 ALPHA = 0.05
 MIN_P_VALUE = 1e-16
-# How many rows' worth of weight the pooled variance has in a group's own.
-_POOLED_ROWS = 30
+# How far beyond the sizes seen, in labels, an unseen set is allowed for.
+_REACH = 10
 
 
 class Estimates(Protocol):
@@ -42,44 +42,58 @@ class Rates:
         return lower(self.hits), 1 - lower(self.counts - self.hits)
 
 
+@dataclass(frozen=True)
 class Sizes:
     """Mean set sizes, with t intervals, from each group's count of each size."""
 
-    def __init__(self, size_counts: Ints) -> None:
-        sizes = np.arange(size_counts.shape[1])
-        self.max_size, self.counts = sizes[-1], size_counts.sum(axis=1)
-        self.means: Floats = size_counts @ sizes / self.counts
-        squares = (size_counts * (sizes - self.means[:, None]) ** 2).sum(axis=1)
-        self.freedom = np.maximum(self.counts - 1, 1)
-        pooled = squares.sum() / self.freedom.sum()
-        # Sizes are skewed: a small group often lacks its rare large sets, and then both
-        # its mean and its variance are too low. So its variance is raised towards the
-        # pooled one, and is at least what one differing row would give.
-        raised = (squares + _POOLED_ROWS * pooled) / (self.freedom + _POOLED_ROWS)
-        variances = np.max([squares / self.freedom, raised, 1 / self.counts], axis=0)
-        self.errors = np.where(
-            self.counts > 1, np.sqrt(variances / self.counts), np.inf
-        )
+    size_counts: Ints
+
+    @property
+    def means(self) -> Floats:
+        return self._moment(1) / self._moment(0)
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        margins = -special.stdtrit(self.freedom, alpha / 2) * self.errors
-        return (
-            np.maximum(self.means - margins, 0),
-            np.minimum(self.means + margins, self.max_size),
-        )
+        """Compute each bound as if the group had one more row, of an extreme size.
+
+        Sizes are skewed. A small group often lacks its rare large sets, and then both
+        its mean and its variance are too low for a plain t interval.
+        """
+        counts, full = self._moment(0), self.size_counts.shape[1] - 1
+        seen = np.flatnonzero(self.size_counts.any(axis=0))
+        t = -special.stdtrit(counts, alpha / 2)
+
+        def bound(sign: int, extreme: int) -> Floats:
+            extra = np.clip(extreme + sign * _REACH, 0, full)
+            mean = (self._moment(1) + extra) / (counts + 1)
+            spread = np.maximum(
+                (self._moment(2) + extra**2) / (counts + 1) - mean**2, 0
+            )
+            return np.clip(mean + sign * t * np.sqrt(spread / counts), 0, full)
+
+        return bound(-1, seen[0]), bound(1, seen[-1])
+
+    def _moment(self, power: int) -> Floats:
+        sizes: Floats = np.arange(self.size_counts.shape[1], dtype=float)
+        return np.dot(self.size_counts, sizes**power)
 
 
 def gap_interval(estimates: Estimates) -> tuple[float, float]:
     """Return an interval for the largest true mean minus the smallest."""
-    low, high = _bounds_on_gap(estimates, ALPHA)
-    return max(low, 0.0), high
+    low, high = _bounds_on_pairs(estimates, ALPHA)
+    return max(float(low.max()), 0.0), float(high.max())
+
+
+def clearest_pair(estimates: Estimates) -> tuple[int, int]:
+    """Return the higher and the lower group of the pair that gives the lower bound."""
+    low, _ = _bounds_on_pairs(estimates, ALPHA)
+    return divmod(int(low.argmax()), len(low))
 
 
 def gap_p_value(estimates: Estimates) -> float:
     """Return the smallest alpha at which the gap's interval leaves out 0."""
 
     def low(log_alpha: float) -> float:
-        return _bounds_on_gap(estimates, np.exp(log_alpha))[0]
+        return _bounds_on_pairs(estimates, np.exp(log_alpha))[0].max()
 
     floor, ceiling = np.log(MIN_P_VALUE), -1e-9
     if low(floor) > 0:
@@ -89,12 +103,12 @@ def gap_p_value(estimates: Estimates) -> float:
     return float(np.exp(optimize.brentq(low, floor, ceiling, xtol=1e-6)))
 
 
-def _bounds_on_gap(estimates: Estimates, alpha: float) -> tuple[float, float]:
-    """Return the largest lower and upper bounds on a difference between two groups.
+def _bounds_on_pairs(estimates: Estimates, alpha: float) -> tuple[Floats, Floats]:
+    """Return bounds on each group's mean minus each other's.
 
     Each pair gets a Bonferroni share of alpha, so all the pairs' intervals hold at
-    once, and the gap, the largest difference, lies between these two. A pair's interval
-    adds its groups' margins in quadrature (Newcombe's method).
+    once, and the gap, the largest difference, lies between their maxima. A pair's
+    interval adds its groups' margins in quadrature (Newcombe's method).
     """
     means = estimates.means
     low, high = estimates.interval(alpha / special.comb(len(means), 2))
@@ -102,6 +116,6 @@ def _bounds_on_gap(estimates: Estimates, alpha: float) -> tuple[float, float]:
     differences = means[:, None] - means
     np.fill_diagonal(differences, -np.inf)
     return (
-        float((differences - np.sqrt(below[:, None] + above)).max()),
-        float((differences + np.sqrt(above[:, None] + below)).max()),
+        differences - np.sqrt(below[:, None] + above),
+        differences + np.sqrt(above[:, None] + below),
     )

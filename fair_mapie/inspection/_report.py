@@ -24,10 +24,10 @@ _GAPS = {
 }
 _METHOD = (
     "Intervals are at 95%. A group's coverage has an exact binomial interval, and its "
-    "mean size a t interval. A gap is the highest group minus the lowest; its interval "
-    "and p-value allow for comparing every pair of groups, but not for looking at "
-    "three gaps. Rows are taken as independent, and as unseen in training and "
-    "calibration."
+    "mean size a t interval that allows for a rare unseen size. A gap is the highest "
+    "group minus the lowest; its interval and p-value allow for comparing every pair "
+    "of groups, but not for looking at three gaps. Rows are taken as independent, and "
+    "as unseen in training and calibration."
 )
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
@@ -37,6 +37,8 @@ li { margin-bottom: .4rem; overflow-wrap: anywhere; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .3rem .7rem; border-bottom: 1px solid #ccc; text-align: right; }
 tr > :first-child { text-align: left; }
+td:nth-child(2), td:nth-child(3),
+div > div:first-of-type td + td { white-space: nowrap; }
 img { max-width: 100%; }
 """
 
@@ -115,6 +117,11 @@ def _read(by_group: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
                 f'"{describe_key(gap.lowest_group)}", {seen} {unit} apart; the true '
                 f"gap is likely between {low} and {high}."
             )
+            if gap.clearest_pair != (gap.highest_group, gap.lowest_group):
+                higher, lower = map(describe_key, gap.clearest_pair)
+                lines[-1] += (
+                    f' The evidence is strongest for "{higher}" above "{lower}".'
+                )
         else:
             lines.append(
                 f"{name} differs by {seen} {unit} between groups, which chance can "

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from fair_mapie._inputs import check_option
+from fair_mapie._inputs import check_groups_given, check_option
 from fair_mapie._typing import Data
 from fair_mapie.metrics._totals import Quantity, Totals, add_up
 
@@ -280,8 +280,7 @@ def _by_group(
     sample_weight: Data,
     sensitive_features: Data,
 ) -> Totals:
-    if sensitive_features is None:
-        raise ValueError("sensitive_features is needed: pass each row's group.")
+    check_groups_given(sensitive_features)
     return add_up(quantity, y_true, y_pred, labels, sample_weight, sensitive_features)
 
 

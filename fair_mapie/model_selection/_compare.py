@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.utils import check_scalar
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from fair_mapie._classifier import FairConformalClassifier
 from fair_mapie._compat import count_rows
@@ -159,7 +158,9 @@ def compare_partitions(
 def _name_partitions(
     partitions: Iterable[Partition] | Mapping[str, Partition],
 ) -> tuple[list[str], list[BasePartition]]:
-    given = [partitions] if isinstance(partitions, str) else list(partitions)
+    given = [partitions] if isinstance(partitions, Partition) else list(partitions)
+    if not given:
+        raise ValueError("partitions is empty: name at least one.")
     chosen = partitions.values() if isinstance(partitions, Mapping) else given
     return [str(name) for name in given], [resolve_partition(p) for p in chosen]
 
@@ -176,4 +177,4 @@ def _hold_out(
     if is_prefit(estimator):
         return estimator, np.arange(n_rows), predict_proba(estimator, X, {})
     n_held_out = n_rows - count_rows_of(train_size, "train_size", n_rows)
-    return train_and_hold_out(clone(estimator), X, y, {}, n_held_out, seed, {})
+    return train_and_hold_out(estimator, X, y, {}, n_held_out, seed)

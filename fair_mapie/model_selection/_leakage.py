@@ -1,10 +1,13 @@
 """Steps that void the guarantee if they have seen the calibration rows."""
 
+import dis
 from collections.abc import Iterator
-from inspect import Parameter, signature
+from inspect import Parameter, signature, unwrap
 from typing import Any
 
+import numpy as np
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 
@@ -42,10 +45,18 @@ def _parts(value: Any) -> Iterator[Any]:
 
 
 def _learns_from_labels(step: Any) -> bool:
-    y = signature(step.fit).parameters.get("y")
-    return (
-        (y is not None and y.default is Parameter.empty)
+    if hasattr(step, "__sklearn_tags__") and get_tags(step).target_tags.required:
+        return True
+    fit = unwrap(type(step).fit)
+    later = list(signature(fit).parameters.values())[2:]
+    if not later or isinstance(step, Pipeline):
+        return False
+    if fit.__module__.startswith("sklearn."):
         # Univariate selectors such as SelectKBest don't declare that they need y.
-        or hasattr(step, "score_func")
-        or (hasattr(step, "__sklearn_tags__") and get_tags(step).target_tags.required)
+        return later[0].default is Parameter.empty or hasattr(step, "score_func")
+    # Users' steps declare nothing, and write y=None either way: see if fit touches it.
+    return any(
+        later[0].name in np.atleast_1d(operation.argval)
+        for operation in dis.get_instructions(fit)
+        if operation.opcode in dis.haslocal + dis.hasfree
     )

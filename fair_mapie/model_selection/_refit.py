@@ -21,6 +21,9 @@ class SelectFairest:
     (n_candidates,), and returns the winner's position. It never picks a NaN, and
     raises if no candidate qualifies.
 
+    With any callable as `refit`, scikit-learn's ``search.score`` can't choose among
+    several scores. Call ``fairness_scorers()(search, X, y, sensitive_features=a)``.
+
     Parameters
     ----------
     min_coverage : float

@@ -12,6 +12,7 @@ from fair_mapie._compat import WeightedScorerMixin
 from fair_mapie._inputs import (
     add_absent_labels,
     check_aligned,
+    check_option,
     choose_groups,
     factorize,
 )
@@ -122,6 +123,8 @@ class SetScorer(WeightedScorerMixin):
         self : object
             The scorer.
         """
+        for name in requests:
+            check_option(name, "A request", self._requests)
         self._requests.update(requests)
         return self
 

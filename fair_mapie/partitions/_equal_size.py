@@ -27,7 +27,7 @@ class EqualSetSize(ByGroup):
     guarantee : {"per_group", "marginal"}, default="per_group"
         ``"per_group"`` covers each group, and so gives everyone the size that the
         hardest group needs: compare `target_size_` with `needed_sizes_` for the cost.
-        A group with too few rows (under 18 at level 0.9) gets full sets, and doesn't
+        A group with too few rows (under 19 at level 0.9) gets full sets, and doesn't
         raise the size for the others.
         ``"marginal"`` covers overall with smaller sets, but can leave a hard group
         well below the level.
@@ -35,7 +35,7 @@ class EqualSetSize(ByGroup):
     Attributes
     ----------
     target_size_ : ndarray of shape (n_levels,)
-        The mean set size that every group gets.
+        The mean set size that every group gets; tied scores can add to it.
     needed_sizes_ : ndarray of shape (n_groups, n_levels)
         The mean size that each group needs for its own coverage; infinite where it
         has too few rows to tell. :class:`BasePartition` lists the rest.
@@ -108,9 +108,10 @@ class EqualSetSize(ByGroup):
         return np.where(self._full_sets, np.inf, thresholds), counts
 
     def _rows_needed(self, level: float) -> int:
-        # With under twice the rows, a group's quantile is its very largest score, and
-        # one outlier would set everyone's size.
-        return super()._rows_needed(level) * (2 if self.guarantee == "per_group" else 1)
+        needed = super()._rows_needed(level)
+        # With fewer rows a group's quantile is its very largest score, and one outlier
+        # would set everyone's size.
+        return 2 * needed + 1 if self.guarantee == "per_group" else needed
 
     def _small_cells(self) -> Bools:
         return np.logical_or.reduce(self._full_sets, axis=1)

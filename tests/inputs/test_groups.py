@@ -1,3 +1,5 @@
+from enum import Enum
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -18,6 +20,7 @@ NAMES = np.array(list("dcba"))[CODES].tolist()
 FIRST = np.array(["x", "x", "x,y", "x,y"])[CODES].tolist()
 SECOND = np.array(["z", "y,z", "z", "y,z"])[CODES].tolist()
 COLUMNS = {"first": FIRST, "second": SECOND}
+Colour = Enum("Colour", "red green blue grey")
 CONTAINERS = {
     "list": NAMES,
     "array": np.array(NAMES),
@@ -27,6 +30,10 @@ CONTAINERS = {
     "nullable": pd.Series(CODES, dtype="Int64"),
     "negative": CODES - 2,
     "float codes": CODES / 2,
+    "enums": [Colour(code + 1) for code in CODES],
+    "multi-index": pd.Series(
+        NAMES, index=pd.MultiIndex.from_arrays([FIRST, range(1200)])
+    ),
     "bins": pd.cut(CODES, 4),
     "polars": pl.Series(NAMES),
     "polars categorical": pl.Series(NAMES, dtype=pl.Categorical),
@@ -41,7 +48,9 @@ CONTAINERS = {
 @pytest.mark.parametrize("groups", CONTAINERS.values(), ids=CONTAINERS)
 def test_any_container_gives_the_same_result(fit, groups):
     masks = [
-        fit(PROBA, Y, g, partition="by_group").predict_mask(PROBA, sensitive_features=g)
+        fit(PROBA, pd.Series(Y), g, partition="by_group").predict_mask(
+            PROBA, sensitive_features=g
+        )
         for g in (groups, CODES)
     ]
     assert_array_equal(*masks)
@@ -77,6 +86,7 @@ def test_intersections_are_tuples_matched_by_column_name(fit):
         (PROBA[:, 0], "continuous.*Bin it"),
         (NAMES[1:], "1199 rows"),
         (None, "sensitive_features"),
+        ("sex", "use sensitive_columns"),
     ],
 )
 def test_bad_groups_are_refused_and_change_nothing(fit, groups, message):
@@ -117,6 +127,17 @@ def test_a_group_that_only_training_saw_gets_full_sets(partition):
     with pytest.warns(SmallCellWarning, match="lone"):
         clf.conformalize(PROBA, Y, sensitive_features=NAMES)
     assert clf.predict_mask(PROBA[:9], sensitive_features=["lone"] * 9).all()
+
+
+def test_another_column_with_the_same_codes_is_refused(fit):
+    sex, race = pd.Series(CODES % 2, name="sex"), pd.Series(CODES // 2, name="race")
+    clf = fit(PROBA, Y, sex, partition="by_group")
+    with pytest.raises(ValueError, match="'race'.*'sex'"):
+        clf.predict_mask(PROBA, sensitive_features=race)
+    assert clf.conformalize(PROBA, Y, sensitive_features=race).partition_.cells_ == [
+        0,
+        1,
+    ]
 
 
 def test_a_partition_without_groups_ignores_them(fit):

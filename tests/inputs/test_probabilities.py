@@ -104,3 +104,10 @@ def test_columns_that_partly_match_are_refused():
 def test_impossible_levels_are_refused(fit, level):
     with pytest.raises(ValueError, match="confidence_level must be"):
         fit(PROBA, Y, confidence_level=level)
+
+
+def test_other_columns_keep_the_order_of_calibration(fit):
+    X = pd.DataFrame(PROBA).add_prefix("p_")
+    clf = fit(X, Y)
+    for a, b in zip(clf.predict_set(X.iloc[:, ::-1]), clf.predict_set(X), strict=True):
+        assert_array_equal(a, b)

@@ -18,6 +18,7 @@ COUNTS = [30, 100, 300, 1000, 3000]
 # The chance of each set size from 0 to 8.
 BELL = stats.binom.pmf(range(9), 8, 0.4)
 SKEWED = np.array([0.01, 0.88, 0.05, 0.02, 0.01, 0.01, 0, 0, 0.02])
+TIGHT = np.array([0, 0.95, 0.05, 0, 0, 0, 0, 0, 0])
 
 
 def simulate(counts, size_chances, coverages, n_runs):
@@ -46,6 +47,7 @@ def simulate(counts, size_chances, coverages, n_runs):
         pytest.param(
             COUNTS, [SKEWED, *[BELL] * 4], [0.7, 0.9, 0.9, 0.95, 0.9], id="gap"
         ),
+        pytest.param([30, 3000], [SKEWED, TIGHT], [0.9] * 2, id="gap from rare sets"),
         pytest.param([500, 500], [SKEWED, BELL], [0.8, 0.9], id="gap, two groups"),
     ],
 )
@@ -87,7 +89,7 @@ def test_the_tables_agree_with_fairlearn_and_scipy():
         assert_allclose([row.coverage_ci_low, row.coverage_ci_high], exact)
 
 
-def test_the_size_test_is_welchs_for_two_large_groups():
+def test_the_size_test_is_near_welchs_for_two_large_groups():
     rng = np.random.default_rng(0)
     sizes = rng.binomial(8, [[0.4], [0.41]], size=(2, 3000))
     mask = np.arange(8) < sizes.reshape(-1, 1)
@@ -95,7 +97,10 @@ def test_the_size_test_is_welchs_for_two_large_groups():
         np.arange(6000) % 8, mask, sensitive_features=np.arange(6000) // 3000
     ).gaps
     welch = stats.ttest_ind(*sizes, equal_var=False)
-    assert gaps.loc["set_size", "p_value"] == pytest.approx(welch.pvalue, rel=0.02)
+    z = stats.norm.isf(gaps.loc["set_size", "p_value"] / 2)
+    # The two extra rows move the means together by at most 8 labels in 3,000 rows.
+    shift = 8 / 3000 / np.sqrt(2 * sizes.var() / 3000)
+    assert 0 < abs(welch.statistic) - z < 2 * shift
 
 
 def test_one_row_and_constant_sizes_prove_nothing():
@@ -104,6 +109,14 @@ def test_one_row_and_constant_sizes_prove_nothing():
     assert (gaps.p_value > 0.05).all()
     with pytest.raises(ValueError, match="a gap needs two"):
         audit(Y, MASK, sensitive_features=0 * GROUPS)
+
+
+def test_the_reading_names_the_pair_behind_the_evidence():
+    hits = np.repeat([1, 0, 1, 0, 1, 1, 0], [950, 50, 850, 150, 2, 1, 1])
+    groups = np.repeat(list("ABCD"), [1000, 1000, 2, 2])
+    result = audit(hits, [{1}] * len(hits), sensitive_features=groups)
+    assert result.gaps.loc["coverage", "highest_group"] == "C"
+    assert 'strongest for "A" above "B"' in " ".join(str(result).split())
 
 
 class Page(HTMLParser):

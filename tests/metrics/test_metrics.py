@@ -87,6 +87,8 @@ def test_a_ratio_of_zeros_is_nan():
 
 
 def test_labels_are_never_guessed():
+    with pytest.raises(ValueError, match="positions are not labels"):
+        metrics.coverage_score(["cat", "dog"], [{0}, {1}])
     rows = GROUPS == 2
     with pytest.raises(ValueError, match="Pass labels="):
         metrics.coverage_score(CODES[rows], MASK[rows])
@@ -96,6 +98,8 @@ def test_labels_are_never_guessed():
     ("changes", "message"),
     [
         ({"y_pred": PROBA}, "not probabilities"),
+        ({"y_pred": [list(labels) for labels in SETS]}, "set per row"),
+        ({"y_pred": [[1]] * 600}, "set per row"),
         ({"y_pred": Y}, "not of `predict`"),
         ({"y_pred": np.dstack([MASK, MASK])}, "2 confidence levels"),
         ({"y_pred": MASK[1:]}, "599"),

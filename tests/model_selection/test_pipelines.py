@@ -106,9 +106,19 @@ def assert_refused_until_conformalized(pipe, table, name):
         predict_mask(pipe.fit(X, y), X)
 
 
+class ClassMeans(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        self.means_ = X.groupby(y).mean()
+        return self
+
+    def transform(self, X):
+        return X @ self.means_.T
+
+
 @pytest.mark.parametrize(
     ("step", "name"),
     [
+        (ClassMeans(), "ClassMeans"),
         (SelectKBest(k=3), "SelectKBest"),
         (RFE(TREE), "RFE"),
         (SelectFromModel(TREE), "DecisionTreeClassifier"),

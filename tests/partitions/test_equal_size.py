@@ -130,7 +130,7 @@ def test_sets_contain_those_of_by_group(seed, score, tied, allow_empty):
 def test_a_small_group_gets_full_sets_and_costs_the_others_nothing():
     proba, y, groups = draw(np.random.default_rng(0), 2000)
     groups[:15] = 2
-    with pytest.warns(SmallCellWarning, match=r"18 rows.*cell\(s\) 2 have 15"):
+    with pytest.warns(SmallCellWarning, match=r"19 rows.*cell\(s\) 2 have 15"):
         clf = calibrate(proba, y, groups, partition="equal_set_size")
     assert clf.predict_mask(proba, sensitive_features=groups)[:15].all()
     assert clf.partition_.target_size_ == clf.partition_.needed_sizes_[:2].max() < 5
