@@ -38,6 +38,7 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
 
     `fit` trains the model on some rows and sets the thresholds on the others. Put
     preprocessing inside `estimator`, so that it never sees the calibration rows.
+    `score` is the accuracy of `predict`; sets have scorers of their own.
 
     Parameters
     ----------

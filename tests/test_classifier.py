@@ -7,7 +7,7 @@ import sklearn
 from mapie.classification import SplitConformalClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError, UnsetMetadataPassedError
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -192,8 +192,9 @@ def test_weights_reach_training_only(table):
 def test_routing_follows_the_models_requests(table, routing):
     X, y, groups = table
     weights = np.arange(1.0, len(y) + 1)
-    with pytest.raises(UnsetMetadataPassedError):
-        FairConformalClassifier(Spy()).fit(X, y, sample_weight=weights)
+    undecided = KNeighborsClassifier()
+    with pytest.raises(TypeError, match="sample_weight"):
+        FairConformalClassifier(undecided).fit(X, y, sample_weight=weights)
     assert (
         FairConformalClassifier(Spy())
         .fit(X, y, sensitive_features=groups)

@@ -28,7 +28,7 @@ def assert_same_as_mapie(model, X, y):
     ):
         assert_array_equal(a, b)
     assert_array_equal(theirs.predict(X[:50]), ours.predict(X[:50]))
-    assert_allclose(theirs.conformity_scores, ours.conformity_scores)
+    assert_allclose(theirs._mapie_classifier.conformity_scores_, ours.conformity_scores)
 
 
 def test_marginal_lac_is_mapie_on_adult(adult):

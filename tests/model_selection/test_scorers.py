@@ -108,7 +108,9 @@ def test_halving_search(table, routing):
         n_jobs=2,
         random_state=0,
     )
-    results = pd.DataFrame(search.fit(X, y, sensitive_features=groups).cv_results_)
+    search.fit(X, y, sensitive_features=groups)
+    # From scikit-learn 1.10, cv_results_ holds only the last round.
+    results = pd.DataFrame(getattr(search, "all_cv_results_", search.cv_results_))
     assert results["n_resources"].tolist() == [750] * 4 + [1500] * 2
     for row in results.itertuples():
         scores = []

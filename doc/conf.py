@@ -1,0 +1,26 @@
+"""Sphinx settings. Build with ``sphinx-build -W doc doc/_build``."""
+
+from fair_mapie import __version__
+
+project = "fair_mapie"
+release = __version__
+copyright = "the fair_mapie developers"
+
+extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
+exclude_patterns = ["_build", "**.ipynb_checkpoints"]
+templates_path = ["_templates"]
+default_role = "literal"
+
+html_theme = "pydata_sphinx_theme"
+html_title = "fair_mapie"
+html_show_sourcelink = False
+
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+
+myst_heading_anchors = 3
+nb_execution_mode = "force"
+nb_execution_raise_on_error = True
+nb_execution_timeout = 300
+# The notebooks are shown as saved: two of them need data that isn't shipped.
+nb_execution_excludepatterns = ["*.ipynb"]
