@@ -85,13 +85,15 @@ def read_design(
     if len(classes) < 2:
         raise ValueError("labels must hold every possible label, so at least two.")
     y = encode_labels(y_true, classes, "y_true")
+    if not len(y):
+        raise ValueError("y_true is empty, and a study needs items.")
     rows = _read_items(items)
     masks = {arm: _read_mask(value, arm, classes) for arm, value in sets.items()}
     lengths = {f"sets[{arm!r}]": len(mask) for arm, mask in masks.items()}
     for name, length in {"items": len(rows), **lengths}.items():
         if length != len(y):
             raise ValueError(f"{name} has {length} rows, but y_true has {len(y)}.")
-    _check_label_is_hidden(rows, [str(classes[position]) for position in y])
+    _check_label_is_hidden(rows, [classes[position] for position in y])
     return Design(
         items=rows,
         y=y,
@@ -105,11 +107,14 @@ def read_design(
 
 
 def _read_items(items: Data) -> list[Any]:
-    if isinstance(items, str | bytes | AbstractSet) or not np.iterable(items):
-        raise TypeError(
-            "items must be a table, or a list with one item for each row; got "
-            f"{type(items).__name__}."
-        )
+    for column in items.values() if isinstance(items, Mapping) else [items]:
+        if isinstance(column, str | bytes | Mapping | AbstractSet) or not np.iterable(
+            column
+        ):
+            raise TypeError(
+                "items must be a table, a dict of columns, or a list with one item for "
+                f"each row; got {type(column).__name__} in place of a column."
+            )
     if isinstance(items, Mapping):
         items = pd.DataFrame({name: list(values) for name, values in items.items()})
     if hasattr(items, "columns"):
@@ -129,20 +134,27 @@ def _read_mask(sets: Data, arm: str, labels: tuple[Any, ...]) -> Bools:
         raise ValueError(f"sets[{arm!r}] can't be read: {error}") from error
 
 
-def _check_label_is_hidden(items: list[Any], truth: list[str]) -> None:
-    """Refuse a table that still holds the target, as it is or under other names."""
+def _check_label_is_hidden(items: list[Any], labels: list[Any]) -> None:
+    """Refuse items that still hold the target, as it is or under other names."""
+    columns = {}
+    if all(isinstance(item, str) for item in items):
+        columns["The text of items"] = items
+    elif all(isinstance(item, Mapping) for item in items):
+        for name in items[0]:
+            columns[f"The column {name!r} of items"] = [row.get(name) for row in items]
+    truth = _as_text(labels)
     n_labels = len(set(truth))
-    if n_labels < 2 or not all(isinstance(item, Mapping) for item in items):
-        return
     enough = len(truth) - n_labels >= MIN_ROWS_OF_RECODED_LABEL
-    for name in items[0]:
-        values = [str(item.get(name)) for item in items]
+    for where, column in columns.items():
+        values = _as_text(column)
         n_pairs = len(set(zip(values, truth, strict=True)))
-        if values == truth or (enough and len(set(values)) == n_pairs == n_labels):
-            raise ValueError(
-                f"The column {name!r} of items gives away the true label of every "
-                "row. Drop it."
-            )
+        one_to_one = len(set(values)) == n_pairs == n_labels > 1
+        if one_to_one and (enough or values == truth):
+            raise ValueError(f"{where} gives away each row's true label. Leave it out.")
+
+
+def _as_text(values: list[Any]) -> list[str]:
+    return [str(value).removesuffix(".0") for value in values]
 
 
 def _read_coverage(coverage: Data, arms: list[str]) -> dict[str, float]:
