@@ -6,7 +6,7 @@ Start a server, then run this file from the root of the repository:
     python doc/studies/language_model_study.py adult --cache replies.sqlite
     python doc/studies/language_model_study.py images --cache replies.sqlite
 
-Either command resumes where it stopped.
+Either command resumes where it stopped. The first rewrites the trials in results/.
 """
 
 import argparse
@@ -103,7 +103,7 @@ def study_images(client, model, cache):
         coverage=0.9,
         cache=cache,
     )
-    print(trials[["label", "arm", "reply", "answer", "correct"]])
+    print(trials[["label", "arm", "reply", "answer", "correct"]].to_string())
 
 
 def main():
