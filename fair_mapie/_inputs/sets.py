@@ -75,11 +75,11 @@ def read_truth_and_sets(
 
 
 def count_labels(mask: Bools) -> Ints:
-    """Return the size of each set."""
+    """Return the size of each set, in the narrowest unsigned type."""
     if mask.shape[1] < 256:
         # Several times faster than `sum` on short rows.
         return np.einsum("ij->i", mask.view(np.uint8))
-    return mask.sum(axis=1)
+    return mask.view(np.uint8).sum(axis=1, dtype=np.min_scalar_type(mask.shape[1]))
 
 
 def _holds_python_sets(array: np.ndarray[Any, Any]) -> bool:

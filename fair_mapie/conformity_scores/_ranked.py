@@ -6,13 +6,15 @@ from typing import Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from fair_mapie._inputs import check_real
-from fair_mapie._typing import Data, Floats, Seed
+from fair_mapie._inputs import check_real, count_labels
+from fair_mapie._typing import Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores._base import temper
 from fair_mapie.conformity_scores._ranking import (
     RandomizedScore,
     RankedScore,
+    round_off_noise,
     running_sum,
+    top_two,
 )
 
 
@@ -45,11 +47,23 @@ class APS(RandomizedScore):
         self.temperature = temperature
         self.randomized = randomized
 
+    def score_true_labels(self, proba: Floats, y: Ints) -> Floats:
+        # One label of each row needs no sort.
+        raw, rows = round_off_noise(proba), np.arange(len(y))
+        proba, above = temper(raw, self.temperature), raw > raw[rows, y][:, None]
+        true, ranks = proba[rows, y], count_labels(above).astype(np.intp) + 1
+        mass = np.einsum("ij,ij->i", proba, above) + true
+        return self._formula(mass, true, ranks, self._uniform(top_two(raw))[:, 0])
+
     def _score_places(self, ranked: Floats) -> Floats:
         proba = temper(ranked, self.temperature)
-        scores = running_sum(proba)
-        scores -= (1 - self._uniform(ranked)) * proba
-        return scores
+        ranks = np.arange(1, ranked.shape[1] + 1)
+        return self._formula(running_sum(proba), proba, ranks, self._uniform(ranked))
+
+    def _formula(self, mass: Floats, proba: Floats, ranks: Ints, u: Floats) -> Floats:
+        """Turn `mass`, which is m + p_y, into the score in place."""
+        mass -= (1 - u) * proba
+        return mass
 
 
 class RAPS(APS):
@@ -96,9 +110,8 @@ class RAPS(APS):
         check_scalar(self.k_reg, "k_reg", Integral, min_val=0)
         return super().fit(classes, random_state)
 
-    def _score_places(self, ranked: Floats) -> Floats:
-        ranks = np.arange(1, ranked.shape[1] + 1)
-        scores = super()._score_places(ranked)
+    def _formula(self, mass: Floats, proba: Floats, ranks: Ints, u: Floats) -> Floats:
+        scores = super()._formula(mass, proba, ranks, u)
         scores += self.penalty * np.maximum(0, ranks - self.k_reg)
         return scores
 

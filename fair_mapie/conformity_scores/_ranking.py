@@ -73,14 +73,22 @@ class RankedScore(BaseScore):
 
 def _sort_down(proba: Floats) -> Floats:
     falling = np.sort(proba, axis=1)[:, ::-1]
-    return falling.copy(order="F") if proba.shape[1] <= _FEW_CLASSES else falling
+    return falling.copy(order="F" if proba.shape[1] <= _FEW_CLASSES else "C")
+
+
+def top_two(proba: Floats) -> Floats:
+    """Return the two largest values of each row, the largest first."""
+    rest, top = proba.copy(), (np.arange(len(proba)), proba.argmax(axis=1))
+    rest[top] = 0
+    return np.column_stack([proba[top], rest.max(axis=1)])
 
 
 def running_sum(ranked: Floats) -> Floats:
     """Return the cumulative sums of each row."""
-    if ranked.shape[1] > _FEW_CLASSES or len(ranked) < _FEW_CLASSES:
-        return ranked.cumsum(axis=1)
-    # The same additions in the same order, but for many rows at a time.
+    if ranked.shape[1] > _FEW_CLASSES:
+        # Each addition waits for the last, and integers are added twice as fast.
+        fixed = (ranked * 2.0**60).astype(np.int64)
+        return fixed.cumsum(axis=1, out=fixed) * 2.0**-60
     sums = ranked.copy(order="F")
     for previous, column in pairwise(sums.T):
         column += previous

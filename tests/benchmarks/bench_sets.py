@@ -87,13 +87,17 @@ def extra_megabytes(function):
 
 def compare_scores(name, rows):
     for work, (score, level) in WORK.items():
-        methods = [ours, mapie, floor, *([crepes] if score == "lac" else [])]
+        methods = [ours, mapie, floor]
         if find_spec("torchcp") and np.isscalar(level):
             methods.append(torchcp)
         runs = {
             method.__name__: partial(method, *rows, score, level) for method in methods
         }
         times = {f"{method} s": best_time(run) for method, run in runs.items()}
+        if score == "lac":
+            # crepes takes minutes and is linear in the test rows, so it gets a sample.
+            sample = [column[::50] for column in rows[1]]
+            times["crepes s"] = 50 * best_time(partial(crepes, rows[0], sample, score, level))
         yield {
             "work": f"{work}, {name}",
             **times,

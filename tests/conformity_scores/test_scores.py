@@ -52,7 +52,10 @@ def test_the_fast_paths_equal_the_definition(score, temperature, n_classes, tied
     )
     scores = score.score_labels(proba)
     assert_allclose(scores, expected, atol=1e-9)
-    assert_array_equal(score.score_true_labels(proba, y), covered(scores, y))
+    # Far inside the 1e-12 within which scores tie.
+    assert_allclose(
+        score.score_true_labels(proba, y), covered(scores, y), rtol=0, atol=1e-13
+    )
     for shape in [(3, 1, 1), (3, 4, 1), (3, 1, n_classes), (3, 4, n_classes)]:
         thresholds = rng.choice([*scores.ravel(), -1, np.inf], size=shape)
         masks = np.empty((3, *proba.shape), dtype=bool)
