@@ -97,7 +97,9 @@ def compare_scores(name, rows):
         if score == "lac":
             # crepes takes minutes and is linear in the test rows, so it gets a sample.
             sample = [column[::50] for column in rows[1]]
-            times["crepes s"] = 50 * best_time(partial(crepes, rows[0], sample, score, level))
+            times["crepes s"] = 50 * best_time(
+                partial(crepes, rows[0], sample, score, level)
+            )
         yield {
             "work": f"{work}, {name}",
             **times,
