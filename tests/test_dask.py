@@ -28,7 +28,11 @@ CLF = FairConformalClassifier(
 @pytest.fixture(scope="module", autouse=True)
 def client():
     cluster = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
     )
     with cluster, Client(cluster) as client:
         yield client

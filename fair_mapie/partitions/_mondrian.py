@@ -55,6 +55,8 @@ class ByGroup(BasePartition):
     >>> clf = FairConformalClassifier(GaussianNB(), ByGroup(), random_state=0)
     >>> clf.fit(X, y, sensitive_features=["a", "b"] * 75).partition_.cells_
     ['a', 'b']
+    >>> clf.partition_.guarantee_
+    'in each group'
     """
 
     uses_groups = True
