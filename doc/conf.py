@@ -14,8 +14,16 @@ default_role = "literal"
 html_theme = "pydata_sphinx_theme"
 html_title = "fair_mapie"
 html_show_sourcelink = False
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
+# The pages are short, and their code and tables need the width.
+html_theme_options = {"secondary_sidebar_items": []}
 
 autodoc_typehints = "none"
+# `Audit` and `audit` would share a file where names ignore case.
+autosummary_filename_map = {
+    "fair_mapie.inspection.Audit": "fair_mapie.inspection.Audit-class"
+}
 numpydoc_show_class_members = False
 
 myst_heading_anchors = 3
