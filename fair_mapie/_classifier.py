@@ -27,6 +27,7 @@ from fair_mapie._inputs import (
     encode_labels,
     make_generator,
 )
+from fair_mapie._precomputed import keep_column_order
 from fair_mapie._split_conformal import FairSplitConformalClassifier
 from fair_mapie._training import count_rows_of, is_prefit, train_and_hold_out
 from fair_mapie._typing import Bools, Data, Floats, Seed
@@ -208,6 +209,7 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         groups = self._read_groups(conformalizer, X, sensitive_features)
         if groups and (seen_in_fit := getattr(self, "_fit_groups", None)):
             groups = groups.including(seen_in_fit)
+        X = keep_column_order(getattr(self, "estimator_", None), X)
         conformalizer.conformalize(X, y, sensitive_features=groups)
         self.conformalizer_, self.estimator_ = conformalizer, conformalizer._state.model
         self.conformalized_in_fit_ = False

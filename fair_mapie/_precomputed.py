@@ -8,7 +8,9 @@ from sklearn.utils import Tags
 
 from fair_mapie._inputs import (
     check_classes,
+    is_unnamed,
     match_columns,
+    preview,
     read_probabilities,
     top_columns,
 )
@@ -60,7 +62,7 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         self : object
             The classifier.
         """
-        self.columns_ = list(getattr(X, "columns", ()))
+        self.columns_ = _column_names(X)
         return self
 
     def predict_proba(self, X: Data) -> Floats:
@@ -79,10 +81,14 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         classes = check_classes(self.classes, "classes")
         if (names := match_columns(X, classes, "X")) is not None:
             X = X[names]
-        elif (seen := getattr(self, "columns_", None)) and set(seen) == set(
-            getattr(X, "columns", ())
-        ):
-            X = X[seen]
+        else:
+            X = self._in_known_order(X)
+            given, seen = _column_names(X), getattr(self, "columns_", [])
+            if given and seen and given != seen:
+                raise ValueError(
+                    f"X has the columns {preview(given)}, but calibration used "
+                    f"{preview(seen)}. Use the same names, or pass an array."
+                )
         return read_probabilities(X, len(classes))
 
     def predict(self, X: Data) -> np.ndarray[Any, Any]:
@@ -100,7 +106,22 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         """
         return self.classes_[top_columns(self.predict_proba(X))]
 
+    def _in_known_order(self, X: Data) -> Data:
+        given, seen = _column_names(X), getattr(self, "columns_", [])
+        return X[seen] if given != seen and set(given) == set(seen) else X
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
+
+
+def keep_column_order(model: Any, X: Data) -> Data:
+    """Put saved probabilities in the order of an earlier calibration, if any."""
+    is_saved = isinstance(model, PrecomputedProbabilities)
+    return model._in_known_order(X) if is_saved else X
+
+
+def _column_names(X: Data) -> list[Any]:
+    columns = getattr(X, "columns", ())
+    return [] if is_unnamed(columns) else list(columns)

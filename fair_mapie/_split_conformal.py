@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
 from fair_mapie._compat import MapieStateMixin
@@ -26,7 +27,7 @@ from fair_mapie._inputs import (
     preview,
     top_columns,
 )
-from fair_mapie._precomputed import PrecomputedProbabilities
+from fair_mapie._precomputed import PrecomputedProbabilities, keep_column_order
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.conformity_scores._resolve import resolve_score
@@ -150,8 +151,10 @@ class FairSplitConformalClassifier(MapieStateMixin):
         check_aligned(X=X_conformalize, y=y_conformalize, sensitive_features=used)
         if (model := self._fitted_model()) is None:
             raise NotFittedError("With prefit=False, call fit before conformalize.")
-        if isinstance(model, PrecomputedProbabilities):
-            model = clone(model).fit(X_conformalize)
+        inner = model.estimator if isinstance(model, FrozenEstimator) else model
+        if isinstance(inner, PrecomputedProbabilities):
+            earlier = self._calibrated and self._calibrated.model
+            model = clone(inner).fit(keep_column_order(earlier, X_conformalize))
         proba = predict_proba(model, X_conformalize, predict_params or {})
         y = encode_labels(y_conformalize, model.classes_)
         groups = self._encode_groups(sensitive_features, len(y))

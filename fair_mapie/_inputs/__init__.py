@@ -17,6 +17,7 @@ from fair_mapie._inputs.labels import (
     check_classes,
     check_target,
     encode_labels,
+    is_unnamed,
     match_columns,
 )
 from fair_mapie._inputs.parameters import (
@@ -56,6 +57,7 @@ __all__ = [
     "encode_groups",
     "encode_labels",
     "factorize",
+    "is_unnamed",
     "make_generator",
     "match_columns",
     "predict_proba",

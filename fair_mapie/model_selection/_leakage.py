@@ -10,6 +10,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+_FORWARDING_NAMES = {"super", "fit", "fit_transform", "transform"}
+
 
 def check_no_leakage(steps: list[Any]) -> None:
     """Refuse steps that learn from the labels or resample."""
@@ -17,7 +19,7 @@ def check_no_leakage(steps: list[Any]) -> None:
         if hasattr(part, "fit_resample"):
             fault = "resamples"
         elif _learns_from_labels(part):
-            fault = "learns from the labels of"
+            fault = "may learn from the labels of"
         else:
             continue
         name = type(part).__name__
@@ -45,18 +47,39 @@ def _parts(value: Any) -> Iterator[Any]:
 
 
 def _learns_from_labels(step: Any) -> bool:
-    if hasattr(step, "__sklearn_tags__") and get_tags(step).target_tags.required:
-        return True
-    fit = unwrap(type(step).fit)
-    later = list(signature(fit).parameters.values())[2:]
-    if not later or isinstance(step, Pipeline):
+    if isinstance(step, Pipeline):
         return False
-    if fit.__module__.startswith("sklearn."):
-        # Univariate selectors such as SelectKBest don't declare that they need y.
-        return later[0].default is Parameter.empty or hasattr(step, "score_func")
-    # Users' steps declare nothing, and write y=None either way: see if fit touches it.
-    return any(
-        later[0].name in np.atleast_1d(operation.argval)
-        for operation in dis.get_instructions(fit)
+    # Univariate selectors such as SelectKBest don't declare that they need y.
+    if hasattr(step, "score_func") or (
+        hasattr(step, "__sklearn_tags__") and get_tags(step).target_tags.required
+    ):
+        return True
+    methods = (m for name in ("fit", "fit_transform") for m in _versions(step, name))
+    return any(map(_uses_labels, methods))
+
+
+def _versions(step: Any, name: str) -> Iterator[Any]:
+    """Yield a method and those that it overrides, down to scikit-learn's own."""
+    for cls in type(step).__mro__:
+        if name in vars(cls):
+            yield unwrap(getattr(cls, name))
+            if cls.__module__.startswith("sklearn."):
+                return
+
+
+def _uses_labels(method: Any) -> bool:
+    parameters = list(signature(method).parameters.values())
+    positional = [p for p in parameters if p.kind <= Parameter.VAR_POSITIONAL]
+    # The labels are the third argument, or are among *args.
+    y = positional[:3][-1]
+    if len(positional) < 3 and y.kind != Parameter.VAR_POSITIONAL:
+        return False
+    if method.__module__.startswith("sklearn."):
+        return y.default is Parameter.empty and y.kind != Parameter.VAR_POSITIONAL
+    # Other steps declare nothing, and write y=None either way, so read their code.
+    only_forwards = set(method.__code__.co_names) <= _FORWARDING_NAMES
+    return not only_forwards and any(
+        y.name in np.atleast_1d(operation.argval) and "DELETE" not in operation.opname
+        for operation in dis.get_instructions(method)
         if operation.opcode in dis.haslocal + dis.hasfree
     )

@@ -43,7 +43,8 @@ def analyze_study(
         The arm without sets.
     cluster : hashable, default="item"
         The column within whose values answers may be correlated. In a study of
-        people, name the participant.
+        people, name the participant. With ``"item"``, items that :func:`run_study`
+        found identical (``first_copy``) count as one.
     adjust_adoption : bool, default=True
         Whether the column ``adopted`` joins the model. If so, the odds ratios come
         from the fitted probabilities, averaged over each arm and group. If not, they

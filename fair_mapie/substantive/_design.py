@@ -142,11 +142,11 @@ def _check_label_is_hidden(items: list[Any], labels: list[Any]) -> None:
     elif all(isinstance(item, Mapping) for item in items):
         for name in items[0]:
             columns[f"The column {name!r} of items"] = [row.get(name) for row in items]
-    truth = _as_text(labels)
-    n_labels = len(set(truth))
-    enough = len(truth) - n_labels >= MIN_ROWS_OF_RECODED_LABEL
     for where, column in columns.items():
-        values = _as_text(column)
+        present = [not (pd.api.types.is_scalar(v) and pd.isna(v)) for v in column]
+        values, truth = (_as_text(list(compress(c, present))) for c in (column, labels))
+        n_labels = len(set(truth))
+        enough = len(truth) - n_labels >= MIN_ROWS_OF_RECODED_LABEL
         n_pairs = len(set(zip(values, truth, strict=True)))
         one_to_one = len(set(values)) == n_pairs == n_labels > 1
         if one_to_one and (enough or values == truth):

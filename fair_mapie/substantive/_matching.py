@@ -24,8 +24,10 @@ _LOOKALIKES = str.maketrans(
 # Numbers, words, and the signs that are not mere punctuation: "<=50K", "C++", "A-".
 _TOKEN = re.compile(r"(?:(?<!\w)[-.])?\d+(?:\.\d+)*|[^\W\d]+|[<>=+#]|(?<=\w)-$")
 _GAP = r"[^\w<>=+#]"
-_NEGATION = re.compile(r"(?:\b(?:not|non|never|neither)|n't)(?: (?:an?|the|be))?\W+$")
-_EVERYDAY_WORD = re.compile(r"(?:a|i|no) \w")
+_NEGATION = re.compile(
+    r"(?:\b(?:(?:can)?not|non|never|neither)|n't)(?: be)?(?: an?| the)?[^\w.?!]+$"
+)
+_EVERYDAY_WORD = re.compile(r"(?:a|i|no)(?= (?!(?:is|because|since)\b)\w)")
 
 
 class LabelMatcher:
@@ -77,7 +79,7 @@ def _is_doubtful(text: str, span: tuple[int, int]) -> bool:
     start, end = span
     return bool(
         _NEGATION.search(text, 0, start)
-        or _EVERYDAY_WORD.fullmatch(text, start, end + 2)
+        or ((word := _EVERYDAY_WORD.match(text, start)) and word.end() == end)
     )
 
 

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 from tqdm import tqdm
 
+from fair_mapie._typing import Ints
 from fair_mapie.substantive._cache import ReplyCache, request_key
 from fair_mapie.substantive._design import Design
 from fair_mapie.substantive._protocol import DecisionMaker
@@ -42,6 +44,13 @@ class Requests:
             raise RuntimeError("The cache lost replies during the study. Run it again.")
         return [reply for reply in replies if reply is not None]
 
+    def first_copies(self) -> Ints:
+        """Return for each item the first one that is asked in the very same way."""
+        n_arms, n_items = len(self._design.arms), len(self._design.items)
+        first: dict[str, int] = {}
+        unaided = self._keys[: n_items * n_arms : n_arms]
+        return np.array([first.setdefault(key, row) for row, key in enumerate(unaided)])
+
     def _key(self, repeat: int, row: int, arm: str) -> str:
         with _naming_trial(row, arm):
             request = self._maker.prepare(self._design.question(repeat, row, arm))
@@ -57,7 +66,7 @@ class Requests:
                     "the same on every call, and items must not change during a study."
                 )
             reply: object = self._maker.answer(request)
-            if not isinstance(reply, str | Real | np.bool_):
+            if not isinstance(reply, str | Real | np.bool_) or pd.isna(reply):
                 raise TypeError(
                     "A decision maker's `answer` must return a text or a number, and "
                     f"raise if it has none; got {reply!r:.100}."

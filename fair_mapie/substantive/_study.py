@@ -73,7 +73,7 @@ def run_study(
 
     Returns
     -------
-    trials : DataFrame of shape (repeats * n_items * (1 + n_methods), 14)
+    trials : DataFrame of shape (repeats * n_items * (1 + n_methods), 15)
         One row for each trial, with these columns:
 
         - ``item`` (its position), ``arm`` (``"control"`` or a method), ``repeat``;
@@ -81,7 +81,8 @@ def run_study(
         - ``set_size``, ``covered``: facts of the set, missing for control;
         - ``reply``, and ``answer``: the label that it names, missing if invalid;
         - ``correct``, ``adopted`` (the answer is in the set), ``invalid``: 0 or 1;
-        - ``simulated``: whether a :class:`SimulatedDecisionMaker` answered.
+        - ``simulated``: whether a :class:`SimulatedDecisionMaker` answered;
+        - ``first_copy``: the first item with the same prompt, whose replies it shares.
 
     Warns
     -----
@@ -127,6 +128,7 @@ def run_study(
     matches = {reply: matcher.match(reply) for reply in set(replies)}
     trials = _tabulate(design, replies, np.array([matches[r] for r in replies]))
     trials["simulated"] = isinstance(decision_maker, SimulatedDecisionMaker)
+    trials["first_copy"] = requests.first_copies()[trials["item"]]
     _warn_of_invalid_replies(trials)
     return trials
 

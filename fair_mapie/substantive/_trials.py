@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from fair_mapie._inputs import encode_groups, preview
 from fair_mapie._typing import Data, Floats, Ints
@@ -61,7 +63,14 @@ def read_trials(table: Data, control: Hashable, cluster: Hashable) -> Trials:
     frame = pd.DataFrame(
         {
             name: pd.Series(list(table[name]))
-            for name in [*needed, "adopted", "invalid", "answer", "simulated"]
+            for name in [
+                *needed,
+                "adopted",
+                "invalid",
+                "answer",
+                "simulated",
+                "first_copy",
+            ]
             if name in names
         }
     )
@@ -76,13 +85,23 @@ def read_trials(table: Data, control: Hashable, cluster: Hashable) -> Trials:
         arms=pd.Index(arms, name="arm", tupleize_cols=False),
         groups=groups.index,
         cell=arm * len(groups.keys) + groups.codes,
-        cluster=pd.factorize(_complete(frame[cluster]))[0],
+        cluster=_read_clusters(frame, cluster),
         correct=_read_flags(frame["correct"]),
         difficulty=_read_numbers(frame["difficulty"]),
         adopted=_read_adopted(frame["adopted"], arm) if "adopted" in frame else None,
         invalid=_read_invalid(frame),
         simulated="simulated" in frame and bool(frame["simulated"].dropna().any()),
     )
+
+
+def _read_clusters(frame: pd.DataFrame, cluster: Hashable) -> Ints:
+    codes = pd.factorize(_complete(frame[cluster]))[0]
+    if cluster != "item" or "first_copy" not in frame:
+        return codes
+    # Identical items share their replies, so their clusters are joined.
+    copies = pd.factorize(_complete(frame["first_copy"]))[0]
+    links = sparse.csr_matrix((np.ones(len(codes)), (codes, copies)))
+    return csgraph.connected_components(links @ links.T)[1][codes]
 
 
 def _read_arms(column: pd.Series, control: Hashable) -> tuple[Ints, list[Any]]:

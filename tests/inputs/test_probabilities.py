@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
 
 from fair_mapie import PrecomputedProbabilities
 from tests.helpers import (
@@ -108,6 +109,16 @@ def test_impossible_levels_are_refused(fit, level):
 
 def test_other_columns_keep_the_order_of_calibration(fit):
     X = pd.DataFrame(PROBA).add_prefix("p_")
-    clf = fit(X, Y)
-    for a, b in zip(clf.predict_set(X.iloc[:, ::-1]), clf.predict_set(X), strict=True):
-        assert_array_equal(a, b)
+    clf, reordered = fit(X, Y), X.iloc[:, ::-1]
+    expected = clf.predict_set(X)
+    frozen = type(clf)(FrozenEstimator(PrecomputedProbabilities(range(5))))
+    for found in (
+        clf.predict_set(reordered),
+        clf.conformalize(reordered, Y).predict_set(X),
+        frozen.conformalize(X, Y).predict_set(reordered),
+        fit(X.set_axis(["p"] * 5, axis=1), Y).predict_set(PROBA),
+    ):
+        assert_array_equal(found[0], expected[0])
+        assert_array_equal(found[1], expected[1])
+    with pytest.raises(ValueError, match="Use the same names"):
+        clf.predict_mask(reordered.add_prefix("new_"))

@@ -5,6 +5,7 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import RandomTreesEmbedding
 from sklearn.feature_selection import (
     RFE,
     SelectFromModel,
@@ -115,9 +116,30 @@ class ClassMeans(TransformerMixin, BaseEstimator):
         return X @ self.means_.T
 
 
+class LearnsInFitTransform(TransformerMixin, BaseEstimator):
+    def transform(self, X):
+        return X @ self.means_.T
+
+    def fit(self, X, y=None):
+        return self
+
+    def fit_transform(self, *args):
+        self.means_ = args[0].groupby(args[1]).mean()
+        return self.transform(args[0])
+
+
+class ForwardingScaler(StandardScaler):
+    def fit(self, X, y=None):
+        return super().fit(X, y)
+
+    def fit_transform(self, X, y, **params):
+        return self.fit(X, y).transform(X)
+
+
 @pytest.mark.parametrize(
     ("step", "name"),
     [
+        (LearnsInFitTransform(), "LearnsInFitTransform"),
         (ClassMeans(), "ClassMeans"),
         (SelectKBest(k=3), "SelectKBest"),
         (RFE(TREE), "RFE"),
@@ -146,8 +168,9 @@ def test_steps_that_ignore_labels_or_are_frozen_pass(table):
     X, y, _ = table
     pipe = make_pipeline(
         FrozenEstimator(SelectKBest(k=5).fit(X[:500], y[:500])),
-        make_column_transformer((SimpleImputer(), [0]), remainder=StandardScaler()),
+        make_column_transformer((SimpleImputer(), [0]), remainder=ForwardingScaler()),
         make_union(PCA(2), FunctionTransformer(), VarianceThreshold()),
+        RandomTreesEmbedding(2, sparse_output=False, random_state=0),
         FairConformalClassifier(GaussianNB()),
     )
     assert predict_mask(pipe.fit(X[500:], y[500:]), X).shape == (1500, 4)

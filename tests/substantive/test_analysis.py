@@ -73,7 +73,7 @@ def test_with_adoption_odds_come_from_averaged_fitted_probabilities(trials, resu
 
 def test_intervals_with_adoption_allow_for_its_randomness(trials):
     """With a cluster for each trial, they are Woolf's for a two-by-two table."""
-    result = analyze_study(trials.assign(item=range(len(trials))))
+    result = analyze_study(trials.assign(trial=range(len(trials))), cluster="trial")
     right = trials.query("group == 1 and arm != 'n'").groupby("arm")["correct"]
     counts = np.array([right.sum(), right.size() - right.sum()])
     centre = np.diff(np.log(counts[0] / counts[1]))[0]

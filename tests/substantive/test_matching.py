@@ -17,6 +17,8 @@ HOSTILE = ["<script>", "{0}", "a.*", "it's"]
     ("labels", "reply", "label"),
     [
         (SEXES, "Female.", "female"),
+        (SEXES, "Probably not. Male.", "male"),
+        (GRADES, "A is correct", "A"),
         (SEXES, "**MALE**", "male"),
         (SEXES, "_male_", "male"),
         (SEXES, "<answer>female</answer>", "female"),

@@ -1,0 +1,52 @@
+"""Identical items share their replies, and so must share a cluster."""
+
+import zlib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fair_mapie.substantive import analyze_study, run_study
+
+
+class CoinOfThePrompt:
+    def prepare(self, question):
+        return [question.item, question.prediction_set]
+
+    def answer(self, request):
+        return zlib.crc32(repr(request).encode()) % 7 % 2
+
+
+def study(rows, maker=None, items=None):
+    return run_study(
+        [f"item {row}" for row in rows] if items is None else items,
+        rows // 2 % 2,
+        {"marginal": np.ones((len(rows), 2), dtype=bool)},
+        maker or CoinOfThePrompt(),
+        sensitive_features=rows % 2,
+        labels=[0, 1],
+        coverage=0.9,
+        cache=None,
+        progress=False,
+    )
+
+
+def test_copies_of_items_add_no_evidence():
+    once, often = (
+        analyze_study(study(np.tile(np.arange(100), copies)), adjust_adoption=False)
+        for copies in (1, 5)
+    )
+    pd.testing.assert_frame_equal(once.max_ror_interval, often.max_ror_interval)
+
+
+def test_nan_is_no_answer():
+    maker = CoinOfThePrompt()
+    maker.answer = lambda request: np.nan
+    with pytest.raises(TypeError, match="raise if it has none"):
+        study(np.arange(8), maker)
+
+
+def test_a_missing_value_does_not_hide_a_leaked_label():
+    rows = np.arange(40)
+    with pytest.raises(ValueError, match="gives away"):
+        study(rows, items={"copy": [np.nan, *(rows[1:] // 2 % 2)]})
