@@ -71,10 +71,8 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
 
     Attributes
     ----------
-    estimator_ : classifier
-        The fitted model.
     conformalizer_ : FairSplitConformalClassifier
-        Turns that model's probabilities into sets.
+        Turns the model's probabilities into sets.
     conformalized_in_fit_ : bool
         Whether the thresholds come from `fit`, not from a later `conformalize`.
 
@@ -175,7 +173,7 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
                 groups.take(rows) if groups else None,
                 {},
             )
-        self.conformalizer_, self.estimator_ = conformalizer, conformalizer._state.model
+        self.conformalizer_ = conformalizer
         self.conformalized_in_fit_ = True
         self._fit_groups = groups.take(slice(0)) if groups else None
         return self
@@ -211,7 +209,7 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
             groups = groups.including(seen_in_fit)
         X = keep_column_order(getattr(self, "estimator_", None), X)
         conformalizer.conformalize(X, y, sensitive_features=groups)
-        self.conformalizer_, self.estimator_ = conformalizer, conformalizer._state.model
+        self.conformalizer_ = conformalizer
         self.conformalized_in_fit_ = False
         return self
 
@@ -320,6 +318,11 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         )
 
     @property
+    def estimator_(self) -> Any:
+        """The fitted model."""
+        return self.conformalizer_._state.model
+
+    @property
     def classes_(self) -> np.ndarray[Any, Any]:
         """The labels of the sets' columns, of shape (n_classes,)."""
         return self.conformalizer_.classes_
@@ -392,10 +395,7 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         if not conformalizer._partition.uses_groups:
             return None
         features = choose_groups(X, sensitive_features, self.sensitive_columns)
-        groups = conformalizer._encode_groups(features, count_rows(X))
-        if groups:
-            groups.check_not_identifier()
-        return groups
+        return conformalizer._calibration_groups(features, count_rows(X))
 
     def _route_to_model(
         self, sensitive_features: Data, params: dict[str, Any]

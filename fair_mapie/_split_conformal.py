@@ -157,9 +157,7 @@ class FairSplitConformalClassifier(MapieStateMixin):
             model = clone(inner).fit(keep_column_order(earlier, X_conformalize))
         proba = predict_proba(model, X_conformalize, predict_params or {})
         y = encode_labels(y_conformalize, model.classes_)
-        groups = self._encode_groups(sensitive_features, len(y))
-        if groups is not None:
-            groups.check_not_identifier()
+        groups = self._calibration_groups(sensitive_features, len(y))
         return self._calibrate(model, proba, y, groups, predict_params or {})
 
     def predict_set(
@@ -282,6 +280,14 @@ class FairSplitConformalClassifier(MapieStateMixin):
                 "FairConformalClassifier its sensitive_columns."
             )
         return encode_groups(sensitive_features, n_rows)
+
+    def _calibration_groups(
+        self, sensitive_features: Data, n_rows: int
+    ) -> Groups | None:
+        groups = self._encode_groups(sensitive_features, n_rows)
+        if groups is not None:
+            groups.check_not_identifier()
+        return groups
 
     def _calibrate(
         self,

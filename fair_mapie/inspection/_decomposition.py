@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs import (
-    check_aligned,
     count_labels,
-    encode_groups,
     factorize,
     preview,
-    read_truth_and_sets,
 )
 from fair_mapie._typing import Data, Floats, Ints
+from fair_mapie.inspection._group_tables import read_rows
 from fair_mapie.partitions import LabelClustered
 
 
@@ -113,9 +111,8 @@ def decompose_set_size_gap(
     >>> parts.gap, parts.label_mix, parts.same_label
     (0.5, 0.5, 0.0)
     """
-    check_aligned(y_true=y_true, y_pred=y_pred, sensitive_features=sensitive_features)
-    y, mask, classes = read_truth_and_sets(y_true, y_pred, labels)
-    encoded, sizes = encode_groups(sensitive_features, len(y)), count_labels(mask)
+    y, mask, classes, encoded = read_rows(y_true, y_pred, sensitive_features, labels)
+    sizes = count_labels(mask)
     means = np.bincount(encoded.codes, sizes) / np.bincount(encoded.codes)
     a, b = _choose_pair(groups, encoded.keys, means)
     clusters = _read_clusters(clustering, classes)

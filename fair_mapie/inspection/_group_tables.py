@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,26 @@ from fair_mapie._inputs import (
     encode_groups,
     read_truth_and_sets,
 )
-from fair_mapie._typing import Data, Ints
+from fair_mapie._typing import Bools, Data, Ints
 from fair_mapie.inspection._intervals import (
     ALPHA,
     Estimates,
     Rates,
     Sizes,
-    clearest_pair,
     gap_interval,
     gap_p_value,
 )
 
 MAX_GROUPS = 1_000
+
+
+def read_rows(
+    y_true: Data, y_pred: Data, sensitive_features: Data, labels: Data
+) -> tuple[Ints, Bools, list[Any], Groups]:
+    """Return each true label's column, the mask, its columns' labels and the groups."""
+    check_aligned(y_true=y_true, y_pred=y_pred, sensitive_features=sensitive_features)
+    y, mask, classes = read_truth_and_sets(y_true, y_pred, labels)
+    return y, mask, classes, encode_groups(sensitive_features, len(y))
 
 
 @dataclass(frozen=True)
@@ -40,11 +48,7 @@ class GroupCounts:
     def from_rows(
         cls, y_true: Data, y_pred: Data, sensitive_features: Data, labels: Data
     ) -> Self:
-        check_aligned(
-            y_true=y_true, y_pred=y_pred, sensitive_features=sensitive_features
-        )
-        y, mask, _ = read_truth_and_sets(y_true, y_pred, labels)
-        groups = encode_groups(sensitive_features, len(y))
+        y, mask, _, groups = read_rows(y_true, y_pred, sensitive_features, labels)
         n_groups, n_sizes = len(groups.keys), max(mask.shape[1], 1) + 1
         if not 0 < n_groups <= MAX_GROUPS:
             raise ValueError(
@@ -89,8 +93,7 @@ class GroupCounts:
         rows = []
         for estimates in self.estimates.values():
             lowest, *_, highest = np.argsort(estimates.means, kind="stable")
-            low, high = gap_interval(estimates)
-            higher, lower = clearest_pair(estimates)
+            low, high, (higher, lower) = gap_interval(estimates)
             rows.append(
                 {
                     "difference": np.ptp(estimates.means),

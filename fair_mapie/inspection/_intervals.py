@@ -77,16 +77,14 @@ class Sizes:
         return np.dot(self.size_counts, sizes**power)
 
 
-def gap_interval(estimates: Estimates) -> tuple[float, float]:
-    """Return an interval for the largest true mean minus the smallest."""
+def gap_interval(estimates: Estimates) -> tuple[float, float, tuple[int, int]]:
+    """Bound the largest true mean minus the smallest.
+
+    Also return the higher and the lower group of the pair that gives the lower bound.
+    """
     low, high = _bounds_on_pairs(estimates, ALPHA)
-    return max(float(low.max()), 0.0), float(high.max())
-
-
-def clearest_pair(estimates: Estimates) -> tuple[int, int]:
-    """Return the higher and the lower group of the pair that gives the lower bound."""
-    low, _ = _bounds_on_pairs(estimates, ALPHA)
-    return divmod(int(low.argmax()), len(low))
+    pair = divmod(int(low.argmax()), len(low))
+    return max(float(low[pair]), 0.0), float(high.max()), pair
 
 
 def gap_p_value(estimates: Estimates) -> float:

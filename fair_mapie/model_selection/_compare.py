@@ -122,6 +122,9 @@ def compare_partitions(
     first_warnings: dict[tuple[int, type], Warning | str] = {}
     for split in tqdm(range(n_splits), "Splits", disable=not progress):
         calibration, test = np.split(rng.permutation(len(rows)), [n_calibration])
+        (proba_cal, y_cal, groups_cal), (proba_test, y_test, groups_test) = (
+            (proba[part], y[part], groups.take(part)) for part in (calibration, test)
+        )
         seed = int(rng.integers(2**31))
         for i, partition in enumerate(resolved):
             clf = FairSplitConformalClassifier(
@@ -133,21 +136,17 @@ def compare_partitions(
                 allow_empty=allow_empty,
             )
             with warnings.catch_warnings(record=True, action="always") as caught:
-                clf.conformalize(
-                    proba[calibration],
-                    y[calibration],
-                    sensitive_features=groups.take(calibration),
-                )
+                clf.conformalize(proba_cal, y_cal, sensitive_features=groups_cal)
             for warning in caught or ():
                 first_warnings.setdefault((i, warning.category), warning.message)
-            mask = clf.predict_mask(proba[test], sensitive_features=groups.take(test))
+            mask = clf.predict_mask(proba_test, sensitive_features=groups_test)
             for name, metric in METRICS.items():
                 values[name][i, split] = call_metric(
                     metric,
-                    y[test],
+                    y_test,
                     mask,
                     labels=clf.classes_,
-                    sensitive_features=groups.codes[test],
+                    sensitive_features=groups_test.codes,
                 )
     # Once for each partition, not for each split.
     for message in first_warnings.values():
