@@ -142,6 +142,7 @@ def _check_label_is_hidden(items: list[Any], labels: list[Any]) -> None:
     elif all(isinstance(item, Mapping) for item in items):
         for name in items[0]:
             columns[f"The column {name!r} of items"] = [row.get(name) for row in items]
+    value_by_label = {}
     for where, column in columns.items():
         present = [not (pd.api.types.is_scalar(v) and pd.isna(v)) for v in column]
         values, truth = (_as_text(list(compress(c, present))) for c in (column, labels))
@@ -151,6 +152,16 @@ def _check_label_is_hidden(items: list[Any], labels: list[Any]) -> None:
         one_to_one = len(set(values)) == n_pairs == n_labels > 1
         if one_to_one and (enough or values == truth):
             raise ValueError(f"{where} gives away each row's true label. Leave it out.")
+        if enough and n_pairs == n_labels and len(set(values)) > 1:
+            value_by_label[where] = dict(zip(truth, values, strict=True))
+    # Columns that the label fixes, such as one-hot copies, may spell it out together.
+    distinct = set(_as_text(labels))
+    spellings = {tuple(v.get(y) for v in value_by_label.values()) for y in distinct}
+    if len(spellings) == len(distinct) > 1:
+        raise ValueError(
+            f"{next(iter(value_by_label))}, with {len(value_by_label) - 1} more, gives "
+            "away each row's true label. Leave them out."
+        )
 
 
 def _as_text(values: list[Any]) -> list[str]:

@@ -25,7 +25,8 @@ _LOOKALIKES = str.maketrans(
 _TOKEN = re.compile(r"(?:(?<!\w)[-.])?\d+(?:\.\d+)*|[^\W\d]+|[<>=+#]|(?<=\w)-$")
 _GAP = r"[^\w<>=+#]"
 _NEGATION = re.compile(
-    r"(?:\b(?:(?:can)?not|non|never|neither)|n't)(?: be)?(?: an?| the)?[^\w.?!]+$"
+    r"(?:\b(?:(?:can)?not|non|never|neither|except|instead of|(?:other|rather) than"
+    r"|(?:any|every)(?:thing|one) but)|n't)(?: be)?(?: an?| the)?[^\w.?!]+$"
 )
 _EVERYDAY_WORD = re.compile(r"(?:a|i|no)(?= (?!(?:is|because|since)\b)\w)")
 

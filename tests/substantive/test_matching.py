@@ -100,3 +100,10 @@ def test_a_reply_with_no_label_or_several_is_invalid(labels, reply):
 def test_labels_that_no_reply_could_tell_apart_are_refused(labels):
     with pytest.raises(ValueError, match="must differ as text"):
         LabelMatcher(labels)
+
+
+@pytest.mark.parametrize(
+    "reply", ["Anything but male", "everyone except a male", "Other than male."]
+)
+def test_an_excluded_label_is_not_the_answer(reply):
+    assert LabelMatcher(SEXES).match(reply) == INVALID

@@ -1,4 +1,4 @@
-"""Identical items share their replies, and so must share a cluster."""
+"""Studies whose items or replies would make the analysis silently wrong."""
 
 import zlib
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fair_mapie.substantive import analyze_study, run_study
+from fair_mapie.substantive import analyze_study, count_requests, run_study
 
 
 class CoinOfThePrompt:
@@ -37,6 +37,24 @@ def test_copies_of_items_add_no_evidence():
         for copies in (1, 5)
     )
     pd.testing.assert_frame_equal(once.max_ror_interval, often.max_ror_interval)
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_one_hot_copies_of_the_label_are_refused(drop_first):
+    y = np.arange(60) % 4
+    dummies = pd.get_dummies(y, prefix="is", drop_first=drop_first)
+    params = {
+        "y_true": y,
+        "sets": {"marginal": np.ones((60, 4), dtype=bool)},
+        "decision_maker": CoinOfThePrompt(),
+        "sensitive_features": np.arange(60) // 30,
+        "labels": range(4),
+        "coverage": 0.9,
+        "cache": None,
+    }
+    with pytest.raises(ValueError, match="with [23] more, gives away"):
+        count_requests(dummies.assign(age=range(60)), **params)
+    assert count_requests(dummies[["is_1"]].assign(age=range(60)), **params) == 120
 
 
 def test_nan_is_no_answer():
