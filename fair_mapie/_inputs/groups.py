@@ -38,6 +38,17 @@ class Groups:
         """Keep some rows, and all the keys."""
         return replace(self, codes=self.codes[rows].copy())
 
+    def apart(self, like: Groups | None = None) -> list[Groups]:
+        """Return each attribute's own groups, in the order of `like`'s columns."""
+        keys = self.keys if like is None else self._keys_ordered_like(like)
+        if len(self.names) == 1:
+            return [self]
+        attributes = []
+        for i, name in enumerate((like or self).names):
+            codes, values = factorize([key[i] for key in keys], "sensitive_features")
+            attributes.append(Groups(codes[self.codes], values, (name,)))
+        return attributes
+
     def codes_in(self, known: Groups) -> Ints:
         """Return each row's position in `known.keys`, or -1 for another group."""
         keys = self._keys_ordered_like(known)
