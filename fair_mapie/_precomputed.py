@@ -3,7 +3,8 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 
 from fair_mapie._inputs import (
@@ -114,6 +115,17 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
+
+
+def remember_columns(model: Any, X: Data, earlier: Any = None) -> Any:
+    """Return the model to calibrate: for saved probabilities, one that knows X's order.
+
+    If the model of an `earlier` calibration saw the same columns, its order is kept.
+    """
+    inner = model.estimator if isinstance(model, FrozenEstimator) else model
+    if not isinstance(inner, PrecomputedProbabilities):
+        return model
+    return clone(inner).fit(keep_column_order(earlier, X))
 
 
 def keep_column_order(model: Any, X: Data) -> Data:

@@ -7,6 +7,7 @@ from fair_mapie._inputs.columns import (
     preview,
     read_column,
 )
+from fair_mapie._inputs.containers import category_order, take_rows
 from fair_mapie._inputs.groups import (
     Groups,
     check_groups_given,
@@ -43,6 +44,7 @@ from fair_mapie._inputs.sets import (
 __all__ = [
     "Groups",
     "add_absent_labels",
+    "category_order",
     "check_aligned",
     "check_classes",
     "check_groups_given",
@@ -67,5 +69,6 @@ __all__ = [
     "read_sets",
     "read_truth_and_sets",
     "row_blocks",
+    "take_rows",
     "top_columns",
 ]

@@ -32,12 +32,13 @@ def read_probabilities(proba: Data, n_classes: int) -> Floats:
 
 
 def row_blocks(
-    proba: Floats, subset: Ints | None = None, *, checked: bool = False
+    proba: Floats, subset: Ints | None = None, *, checked: bool = False, start: int = 0
 ) -> Iterator[tuple[slice, Floats]]:
     """Yield positions and validated float64 values, block by block.
 
     With `subset`, only those rows are read, and the positions are within it.
-    `checked` says that an earlier pass has validated them.
+    `checked` says that an earlier pass has validated them. If `proba` is a slice of
+    the user's rows, `start` is the number of its first row, for the error.
     """
     n_rows, n_classes = len(proba if subset is None else subset), proba.shape[1]
     step = max(1, BLOCK_VALUES // n_classes)
@@ -45,8 +46,8 @@ def row_blocks(
     # Half precision moves a sum by under 0.01; rounding to three decimals moves it
     # by at most 0.0005 for each class.
     slack = min(0.01 + 0.0005 * n_classes, 0.75)
-    for start in range(0, n_rows, step):
-        rows = slice(start, start + step)
+    for first in range(0, n_rows, step):
+        rows = slice(first, first + step)
         block = np.ascontiguousarray(
             proba[rows if subset is None else subset[rows]], dtype=np.float64
         )
@@ -54,7 +55,8 @@ def row_blocks(
         if not (
             checked or (block.min() >= 0 and np.abs(block @ ones - 1).max() <= slack)
         ):
-            raise ValueError(_explain(block, start, slack))
+            numbers = np.arange(len(proba)) if subset is None else subset
+            raise ValueError(_explain(block, start + numbers[rows], slack))
         yield rows, block
 
 
@@ -84,7 +86,7 @@ def check_row_by_row(
         )
 
 
-def _explain(block: Floats, start: int, slack: float) -> str:
+def _explain(block: Floats, numbers: Ints, slack: float) -> str:
     if (bad := ~np.isfinite(block).all(axis=1)).any():
         cause = "holds NaN or infinity. Check the model's inputs"
     elif (bad := (block < 0).any(axis=1)).any():
@@ -96,4 +98,4 @@ def _explain(block: Floats, start: int, slack: float) -> str:
             f"sums to {totals[bad][0]:.4g}, not 1. If these are logits, apply a "
             "softmax; if they are percentages or scores, divide each row by its sum"
         )
-    return f"The probabilities are not valid: row {start + bad.argmax()} {cause}."
+    return f"The probabilities are not valid: row {numbers[bad.argmax()]} {cause}."
