@@ -21,7 +21,7 @@ class TradeOffDisplay:
 
     Parameters
     ----------
-    table : DataFrame of shape (n_methods, 13)
+    table : DataFrame of shape (n_methods, 21)
         The result of :func:`~fair_mapie.model_selection.compare_partitions`.
 
     Attributes
@@ -57,7 +57,7 @@ class TradeOffDisplay:
 
         Parameters
         ----------
-        table : DataFrame of shape (n_methods, 13)
+        table : DataFrame of shape (n_methods, 21)
             That result.
         ax : sequence of two matplotlib Axes, default=None
             Where to draw. None makes a new figure.

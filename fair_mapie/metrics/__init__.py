@@ -3,16 +3,20 @@
 from fair_mapie.metrics._overall import (
     coverage_score,
     empty_set_rate,
+    full_set_rate,
     mean_set_size,
     set_metrics,
+    singleton_error,
     singleton_rate,
 )
 from fair_mapie.metrics._parity import (
     coverage_difference,
     coverage_group_min,
     coverage_ratio,
+    label_coverage_difference,
     set_size_difference,
     set_size_ratio,
+    singleton_error_difference,
     singleton_rate_difference,
 )
 
@@ -22,10 +26,14 @@ __all__ = [
     "coverage_ratio",
     "coverage_score",
     "empty_set_rate",
+    "full_set_rate",
+    "label_coverage_difference",
     "mean_set_size",
     "set_metrics",
     "set_size_difference",
     "set_size_ratio",
+    "singleton_error",
+    "singleton_error_difference",
     "singleton_rate",
     "singleton_rate_difference",
 ]

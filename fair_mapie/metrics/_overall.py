@@ -39,7 +39,7 @@ def coverage_score(
     >>> coverage_score(["a", "b", "b", "a"], sets)
     0.5
     """
-    return add_up("covered", y_true, y_pred, labels, sample_weight).overall
+    return add_up("coverage", y_true, y_pred, labels, sample_weight).overall
 
 
 def mean_set_size(
@@ -70,7 +70,7 @@ def mean_set_size(
     >>> mean_set_size(["a", "b", "b", "a"], sets)
     1.0
     """
-    return add_up("size", y_true, y_pred, labels, sample_weight).overall
+    return add_up("mean_set_size", y_true, y_pred, labels, sample_weight).overall
 
 
 def singleton_rate(
@@ -101,7 +101,41 @@ def singleton_rate(
     >>> singleton_rate(["a", "b", "b", "a"], sets)
     0.5
     """
-    return add_up("singleton", y_true, y_pred, labels, sample_weight).overall
+    return add_up("singleton_rate", y_true, y_pred, labels, sample_weight).overall
+
+
+def singleton_error(
+    y_true: Data, y_pred: Data, *, labels: Data = None, sample_weight: Data = None
+) -> float:
+    """Return the share of one-label sets that are wrong.
+
+    Where a one-label set is acted on without review, this is the error rate of the
+    automatic decisions. The confidence level doesn't bound it.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets, in any form that :func:`coverage_score` takes.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`coverage_score`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    error : float
+        From 0 to 1; NaN if no set has exactly one label.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import singleton_error
+    >>> sets = [{"a"}, {"a", "b"}, {"a"}, set()]
+    >>> singleton_error(["a", "b", "b", "a"], sets)
+    0.5
+    """
+    return add_up("singleton_error", y_true, y_pred, labels, sample_weight).overall
 
 
 def empty_set_rate(
@@ -132,14 +166,49 @@ def empty_set_rate(
     >>> empty_set_rate(["a", "b", "b", "a"], sets)
     0.25
     """
-    return add_up("empty", y_true, y_pred, labels, sample_weight).overall
+    return add_up("empty_set_rate", y_true, y_pred, labels, sample_weight).overall
+
+
+def full_set_rate(
+    y_true: Data, y_pred: Data, *, labels: Data = None, sample_weight: Data = None
+) -> float:
+    """Return the share of sets with every label.
+
+    Such a set always covers, and says nothing.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets, in any form that :func:`coverage_score` takes.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`coverage_score`. For Python sets the
+        default is every label in the sets or in `y_true`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    rate : float
+        From 0 to 1.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import full_set_rate
+    >>> sets = [{"a"}, {"a", "b"}, {"a"}, set()]
+    >>> full_set_rate(["a", "b", "b", "a"], sets)
+    0.25
+    """
+    return add_up("full_set_rate", y_true, y_pred, labels, sample_weight).overall
 
 
 def set_metrics(labels: Data) -> dict[str, Callable[..., float]]:
     """Return the metrics to pass as ``MetricFrame(metrics=...)``.
 
     ``MetricFrame`` hands a metric each group's rows without column names, and a class
-    may be absent from them, so these metrics carry the labels.
+    may be absent from them, so these metrics carry the labels. For the same reason,
+    give it a frame of sets as ``frame[labels]``, with the columns in that order.
 
     Parameters
     ----------
@@ -149,7 +218,8 @@ def set_metrics(labels: Data) -> dict[str, Callable[..., float]]:
     Returns
     -------
     metrics : dict of str to callable
-        ``coverage``, ``mean_set_size``, ``singleton_rate`` and ``empty_set_rate``.
+        ``coverage``, ``mean_set_size``, ``singleton_rate``, ``empty_set_rate``,
+        ``full_set_rate`` and ``singleton_error``.
 
     Examples
     --------
@@ -160,11 +230,14 @@ def set_metrics(labels: Data) -> dict[str, Callable[..., float]]:
     ...     y_true=["a", "b", "b", "b"],
     ...     y_pred=[[True, False], [True, True], [True, False], [False, True]],
     ...     sensitive_features={"sex": ["F", "F", "M", "M"]},
-    ... ).by_group
-         coverage  mean_set_size  singleton_rate  empty_set_rate
-    sex
-    F         1.0            1.5             0.5             0.0
-    M         0.5            1.0             1.0             0.0
+    ... ).by_group.T
+    sex                F    M
+    coverage         1.0  0.5
+    mean_set_size    1.5  1.0
+    singleton_rate   0.5  1.0
+    empty_set_rate   0.0  0.0
+    full_set_rate    0.5  0.0
+    singleton_error  0.0  0.5
     """
     labels = check_classes(labels, "labels")
     metrics = {
@@ -172,6 +245,8 @@ def set_metrics(labels: Data) -> dict[str, Callable[..., float]]:
         "mean_set_size": mean_set_size,
         "singleton_rate": singleton_rate,
         "empty_set_rate": empty_set_rate,
+        "full_set_rate": full_set_rate,
+        "singleton_error": singleton_error,
     }
     return {
         name: update_wrapper(partial(metric, labels=labels), metric, ["__name__"])

@@ -1,14 +1,14 @@
 """Metrics that compare groups. Each equals what Fairlearn's MetricFrame gives."""
 
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 
 from fair_mapie._inputs import check_groups_given, check_option
-from fair_mapie._typing import Data
-from fair_mapie.metrics._totals import Quantity, Totals, add_up
-
-Method: TypeAlias = Literal["between_groups", "to_overall"]
+from fair_mapie._typing import Data, Floats
+from fair_mapie.metrics._outcomes import Quantity
+from fair_mapie.metrics._totals import Method, Totals, add_up
 
 
 def coverage_difference(
@@ -17,6 +17,7 @@ def coverage_difference(
     *,
     sensitive_features: Data,
     method: Method = "between_groups",
+    intersect: bool = True,
     labels: Data = None,
     sample_weight: Data = None,
 ) -> float:
@@ -29,9 +30,12 @@ def coverage_difference(
     y_pred : array-like of shape (n_samples, n_classes)
         The sets, in any form that :func:`coverage_score` takes.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
-        The groups; several columns give their intersection.
+        The groups.
     method : {"between_groups", "to_overall"}, default="between_groups"
         Compare the groups with each other, or each with all rows, as in Fairlearn.
+    intersect : bool, default=True
+        Whether several columns mean their intersection. If False, each column is
+        judged apart, and the worst result is returned.
     labels : array-like of shape (n_classes,), default=None
         The label of each column, as in :func:`coverage_score`.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -50,7 +54,7 @@ def coverage_difference(
     0.5
     """
     totals = _by_group(
-        "covered", y_true, y_pred, labels, sample_weight, sensitive_features
+        "coverage", y_true, y_pred, labels, sample_weight, sensitive_features, intersect
     )
     return _difference(totals, method)
 
@@ -61,6 +65,7 @@ def coverage_ratio(
     *,
     sensitive_features: Data,
     method: Method = "between_groups",
+    intersect: bool = True,
     labels: Data = None,
     sample_weight: Data = None,
 ) -> float:
@@ -73,9 +78,12 @@ def coverage_ratio(
     y_pred : array-like of shape (n_samples, n_classes)
         The sets, in any form that :func:`coverage_score` takes.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
-        The groups; several columns give their intersection.
+        The groups.
     method : {"between_groups", "to_overall"}, default="between_groups"
         Compare the groups with each other, or each with all rows, as in Fairlearn.
+    intersect : bool, default=True
+        Whether several columns mean their intersection. If False, each column is
+        judged apart, and the worst result is returned.
     labels : array-like of shape (n_classes,), default=None
         The label of each column, as in :func:`coverage_score`.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -94,7 +102,7 @@ def coverage_ratio(
     0.5
     """
     totals = _by_group(
-        "covered", y_true, y_pred, labels, sample_weight, sensitive_features
+        "coverage", y_true, y_pred, labels, sample_weight, sensitive_features, intersect
     )
     return _ratio(totals, method)
 
@@ -104,6 +112,7 @@ def coverage_group_min(
     y_pred: Data,
     *,
     sensitive_features: Data,
+    intersect: bool = True,
     labels: Data = None,
     sample_weight: Data = None,
 ) -> float:
@@ -116,7 +125,10 @@ def coverage_group_min(
     y_pred : array-like of shape (n_samples, n_classes)
         The sets, in any form that :func:`coverage_score` takes.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
-        The groups; several columns give their intersection.
+        The groups.
+    intersect : bool, default=True
+        Whether several columns mean their intersection. If False, each column is
+        judged apart, and the worst result is returned.
     labels : array-like of shape (n_classes,), default=None
         The label of each column, as in :func:`coverage_score`.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -135,9 +147,74 @@ def coverage_group_min(
     0.5
     """
     totals = _by_group(
-        "covered", y_true, y_pred, labels, sample_weight, sensitive_features
+        "coverage", y_true, y_pred, labels, sample_weight, sensitive_features, intersect
     )
-    return float(totals.by_group.min())
+    return min(float(t.extremes("between_groups")[0].min()) for t in totals)
+
+
+def label_coverage_difference(
+    y_true: Data,
+    y_pred: Data,
+    *,
+    sensitive_features: Data,
+    method: Method = "between_groups",
+    agg: Literal["worst_case", "mean"] = "worst_case",
+    intersect: bool = True,
+    labels: Data = None,
+    sample_weight: Data = None,
+) -> float:
+    """Return the gap in coverage between groups, among rows with the same true label.
+
+    Groups can be covered equally overall while one of them bears the misses of a
+    label. This is to sets what Fairlearn's ``equalized_odds_difference`` is to labels.
+    For each label, it compares the groups that have rows with that label.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets, in any form that :func:`coverage_score` takes.
+    sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+        The groups.
+    method : {"between_groups", "to_overall"}, default="between_groups"
+        Compare the groups with each other, or each with all the label's rows.
+    agg : {"worst_case", "mean"}, default="worst_case"
+        Take the largest of the labels' gaps, or their mean. If a group has only a few
+        rows with some label, the largest is mostly noise;
+        :func:`~fair_mapie.inspection.audit` allows for that.
+    intersect : bool, default=True
+        Whether several columns mean their intersection. If False, each column is
+        judged apart, and the worst result is returned.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`coverage_score`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    difference : float
+        0 at parity.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import label_coverage_difference
+    >>> y, sets = ["a", "b", "b", "a"], [{"a"}, {"a"}, {"b"}, {"b"}]
+    >>> label_coverage_difference(y, sets, sensitive_features=["F", "F", "M", "M"])
+    1.0
+    """
+    check_option(agg, "agg", ["worst_case", "mean"])
+    totals = _by_group(
+        "coverage",
+        y_true,
+        y_pred,
+        labels,
+        sample_weight,
+        sensitive_features,
+        intersect,
+        by_label=True,
+    )
+    return _difference(totals, method, np.mean if agg == "mean" else np.max)
 
 
 def set_size_difference(
@@ -146,6 +223,7 @@ def set_size_difference(
     *,
     sensitive_features: Data,
     method: Method = "between_groups",
+    intersect: bool = True,
     labels: Data = None,
     sample_weight: Data = None,
 ) -> float:
@@ -158,9 +236,12 @@ def set_size_difference(
     y_pred : array-like of shape (n_samples, n_classes)
         The sets, in any form that :func:`coverage_score` takes.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
-        The groups; several columns give their intersection.
+        The groups.
     method : {"between_groups", "to_overall"}, default="between_groups"
         Compare the groups with each other, or each with all rows, as in Fairlearn.
+    intersect : bool, default=True
+        Whether several columns mean their intersection. If False, each column is
+        judged apart, and the worst result is returned.
     labels : array-like of shape (n_classes,), default=None
         The label of each column, as in :func:`coverage_score`.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -179,7 +260,13 @@ def set_size_difference(
     0.5
     """
     totals = _by_group(
-        "size", y_true, y_pred, labels, sample_weight, sensitive_features
+        "mean_set_size",
+        y_true,
+        y_pred,
+        labels,
+        sample_weight,
+        sensitive_features,
+        intersect,
     )
     return _difference(totals, method)
 
@@ -190,6 +277,7 @@ def set_size_ratio(
     *,
     sensitive_features: Data,
     method: Method = "between_groups",
+    intersect: bool = True,
     labels: Data = None,
     sample_weight: Data = None,
 ) -> float:
@@ -202,9 +290,12 @@ def set_size_ratio(
     y_pred : array-like of shape (n_samples, n_classes)
         The sets, in any form that :func:`coverage_score` takes.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
-        The groups; several columns give their intersection.
+        The groups.
     method : {"between_groups", "to_overall"}, default="between_groups"
         Compare the groups with each other, or each with all rows, as in Fairlearn.
+    intersect : bool, default=True
+        Whether several columns mean their intersection. If False, each column is
+        judged apart, and the worst result is returned.
     labels : array-like of shape (n_classes,), default=None
         The label of each column, as in :func:`coverage_score`.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -223,7 +314,13 @@ def set_size_ratio(
     0.666...
     """
     totals = _by_group(
-        "size", y_true, y_pred, labels, sample_weight, sensitive_features
+        "mean_set_size",
+        y_true,
+        y_pred,
+        labels,
+        sample_weight,
+        sensitive_features,
+        intersect,
     )
     return _ratio(totals, method)
 
@@ -234,6 +331,7 @@ def singleton_rate_difference(
     *,
     sensitive_features: Data,
     method: Method = "between_groups",
+    intersect: bool = True,
     labels: Data = None,
     sample_weight: Data = None,
 ) -> float:
@@ -246,9 +344,12 @@ def singleton_rate_difference(
     y_pred : array-like of shape (n_samples, n_classes)
         The sets, in any form that :func:`coverage_score` takes.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
-        The groups; several columns give their intersection.
+        The groups.
     method : {"between_groups", "to_overall"}, default="between_groups"
         Compare the groups with each other, or each with all rows, as in Fairlearn.
+    intersect : bool, default=True
+        Whether several columns mean their intersection. If False, each column is
+        judged apart, and the worst result is returned.
     labels : array-like of shape (n_classes,), default=None
         The label of each column, as in :func:`coverage_score`.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -267,7 +368,69 @@ def singleton_rate_difference(
     0.5
     """
     totals = _by_group(
-        "singleton", y_true, y_pred, labels, sample_weight, sensitive_features
+        "singleton_rate",
+        y_true,
+        y_pred,
+        labels,
+        sample_weight,
+        sensitive_features,
+        intersect,
+    )
+    return _difference(totals, method)
+
+
+def singleton_error_difference(
+    y_true: Data,
+    y_pred: Data,
+    *,
+    sensitive_features: Data,
+    method: Method = "between_groups",
+    intersect: bool = True,
+    labels: Data = None,
+    sample_weight: Data = None,
+) -> float:
+    """Return the largest gap between groups in the error of one-label sets.
+
+    See :func:`singleton_error`. A group without one-label sets is left out.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets, in any form that :func:`coverage_score` takes.
+    sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+        The groups.
+    method : {"between_groups", "to_overall"}, default="between_groups"
+        Compare the groups with each other, or each with all rows, as in Fairlearn.
+    intersect : bool, default=True
+        Whether several columns mean their intersection. If False, each column is
+        judged apart, and the worst result is returned.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`coverage_score`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    difference : float
+        0 at parity; NaN if no set has exactly one label.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import singleton_error_difference
+    >>> y, sets = ["a", "b", "b", "a"], [{"a"}, {"a", "b"}, {"a"}, {"a"}]
+    >>> singleton_error_difference(y, sets, sensitive_features=["F", "F", "M", "M"])
+    0.5
+    """
+    totals = _by_group(
+        "singleton_error",
+        y_true,
+        y_pred,
+        labels,
+        sample_weight,
+        sensitive_features,
+        intersect,
     )
     return _difference(totals, method)
 
@@ -279,23 +442,37 @@ def _by_group(
     labels: Data,
     sample_weight: Data,
     sensitive_features: Data,
-) -> Totals:
+    intersect: bool,
+    by_label: bool = False,
+) -> list[Totals]:
+    """Return the totals of the intersection, or those of each attribute."""
     check_groups_given(sensitive_features)
-    return add_up(quantity, y_true, y_pred, labels, sample_weight, sensitive_features)
+    check_option(intersect, "intersect", [True, False])
+    totals = add_up(
+        quantity, y_true, y_pred, labels, sample_weight, sensitive_features, by_label
+    )
+    return [totals] if intersect else totals.apart()
 
 
-def _difference(totals: Totals, method: Method) -> float:
-    means = totals.by_group
-    return float(np.abs(means - _reference(totals, method)).max())
+def _difference(
+    attributes: list[Totals],
+    method: Method,
+    over_strata: Callable[[Floats], Any] = np.max,
+) -> float:
+    gaps = []
+    for totals in attributes:
+        lowest, highest, reference = totals.extremes(method)
+        if not len(lowest):
+            return np.nan
+        gaps.append(over_strata(np.maximum(reference - lowest, highest - reference)))
+    return float(max(gaps))
 
 
-def _ratio(totals: Totals, method: Method) -> float:
-    means, reference = totals.by_group, _reference(totals, method)
-    if reference == 0:
-        return np.nan
-    return float((np.minimum(means, reference) / np.maximum(means, reference)).min())
-
-
-def _reference(totals: Totals, method: Method) -> float:
-    check_option(method, "method", ["between_groups", "to_overall"])
-    return totals.overall if method == "to_overall" else float(totals.by_group.max())
+def _ratio(attributes: list[Totals], method: Method) -> float:
+    ratios = []
+    for totals in attributes:
+        (lowest,), (highest,), (reference,) = totals.extremes(method)
+        if reference == 0:
+            return np.nan
+        ratios += [lowest / reference, reference / highest]
+    return float(min(ratios))

@@ -1,6 +1,8 @@
 """Sums by group. Every metric is a function of them, and they add up across parts."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -10,33 +12,68 @@ from fair_mapie._dask import compute_partitions, is_lazy
 from fair_mapie._inputs import (
     Groups,
     check_aligned,
-    count_labels,
+    check_option,
     encode_groups,
     preview,
     read_column,
-    read_sets,
-    read_truth_and_sets,
 )
 from fair_mapie._typing import Bools, Data, Floats, Ints
+from fair_mapie.metrics._cells import Cells
+from fair_mapie.metrics._outcomes import NEED_LABELS, Outcomes, Quantity
 
-Quantity: TypeAlias = Literal["covered", "size", "singleton", "empty"]
+Method: TypeAlias = Literal["between_groups", "to_overall"]
 
 
 @dataclass(frozen=True)
 class Totals:
-    """The weighted sum of a quantity, and the weight, for each of `groups.keys`."""
+    """The weighted sum of a quantity, and the weight, in each cell of `Cells`."""
 
     groups: Groups
+    strata: Ints
     sums: Floats
     weights: Floats
 
-    @property
-    def overall(self) -> float:
-        return float(self.sums.sum() / self.weights.sum())
+    @classmethod
+    def from_rows(
+        cls, groups: Groups, strata: Ints | None, sums: Data, weights: Data
+    ) -> Totals:
+        """Add up rows, or the cells of finer totals."""
+        cells = Cells.from_rows(groups.codes, strata)
+        return cls(
+            replace(groups, codes=cells.groups),
+            cells.strata,
+            cells.add_up(sums),
+            cells.counts.astype(float) if weights is None else cells.add_up(weights),
+        )
 
     @property
-    def by_group(self) -> Floats:
-        return self.sums / self.weights
+    def overall(self) -> float:
+        """The mean of all rows; NaN if none counts."""
+        weight = self.weights.sum()
+        return float(self.sums.sum() / weight) if weight else np.nan
+
+    def apart(self) -> list[Totals]:
+        """Return the totals of each attribute's own groups."""
+        return [
+            Totals.from_rows(groups, self.strata, self.sums, self.weights)
+            for groups in self.groups.apart()
+        ]
+
+    def extremes(self, method: Method) -> tuple[Floats, Floats, Floats]:
+        """Return each stratum's lowest and highest mean, and what they are held to.
+
+        As in Fairlearn, a cell in which no row counts is left out.
+        """
+        check_option(method, "method", ["between_groups", "to_overall"])
+        counted = self.weights > 0
+        sums, weights = self.sums[counted], self.weights[counted]
+        starts = np.flatnonzero(np.diff(self.strata[counted], prepend=-1))
+        lowest = np.minimum.reduceat(sums / weights, starts)
+        highest = np.maximum.reduceat(sums / weights, starts)
+        if method == "between_groups":
+            return lowest, highest, highest
+        overall = np.add.reduceat(sums, starts) / np.add.reduceat(weights, starts)
+        return lowest, highest, overall
 
 
 def add_up(
@@ -46,6 +83,7 @@ def add_up(
     labels: Data,
     sample_weight: Data,
     sensitive_features: Data = None,
+    by_label: bool = False,
 ) -> Totals:
     """Sum a quantity in each group, or over all rows if there are no groups."""
     inputs = {
@@ -54,31 +92,27 @@ def add_up(
         "sample_weight": sample_weight,
         "sensitive_features": sensitive_features,
     }
-    if is_lazy(y_pred):
-        if labels is None and quantity == "covered":
-            raise ValueError(
-                "With Dask, pass labels=estimator.classes_: a partition may lack a "
-                "class."
-            )
-        parts = compute_partitions(partial(_add_up_part, quantity, labels), **inputs)
-        totals = _merge([part for part in parts if part is not None])
-    else:
-        totals = _add_up_part(quantity, labels, **inputs)
-    if totals is None:
-        raise ValueError("y_pred has no rows, so the metric is undefined.")
-    if not totals.weights.all():
-        weightless = (
-            totals.groups.keys[i] for i in np.flatnonzero(totals.weights == 0)
-        )
+    add_up_part = partial(_add_up_part, quantity, by_label, labels)
+    if not is_lazy(y_pred):
+        parts = [add_up_part(**inputs)]
+    elif labels is None and quantity in NEED_LABELS:
         raise ValueError(
-            f"sample_weight is 0 throughout the group(s) {preview(weightless)}, whose "
-            "mean is then undefined. Drop those rows."
+            "With Dask, pass labels=estimator.classes_: a partition may lack a class."
         )
+    else:
+        parts = compute_partitions(add_up_part, **inputs)
+    if not (filled := [part for part in parts if part is not None]):
+        raise ValueError("y_pred has no rows, so the metric is undefined.")
+    totals = filled[0] if len(filled) == 1 else _merge(filled)
+    # A group without one-label sets has no weight either, and that is no mistake.
+    if sample_weight is not None and quantity != "singleton_error":
+        _check_weighted(totals)
     return totals
 
 
 def _add_up_part(
     quantity: Quantity,
+    by_label: bool,
     labels: Data,
     y_pred: Data,
     y_true: Data = None,
@@ -91,48 +125,40 @@ def _add_up_part(
         sample_weight=sample_weight,
         sensitive_features=sensitive_features,
     )
-    values = _row_values(quantity, y_true, y_pred, labels)
-    if not (n_rows := len(values)):
+    outcomes = Outcomes.read_for(quantity, y_true, y_pred, labels)
+    if not (n_rows := len(outcomes.mask)):
         return None
     if sensitive_features is None:
         groups = Groups(np.zeros(n_rows, dtype=np.intp), ["all"], (None,))
     else:
         groups = encode_groups(sensitive_features, n_rows)
-    weights = None if sample_weight is None else _read_weights(sample_weight, n_rows)
-    return _sum_by_group(
-        groups, values if weights is None else values * weights, weights
-    )
+    values, counted = outcomes.measure(quantity)
+    weights: Floats | Bools | None = counted
+    if sample_weight is not None:
+        given = _read_weights(sample_weight, n_rows)
+        weights = given if counted is None else given * counted
+        values = values * given
+    return Totals.from_rows(groups, outcomes.y if by_label else None, values, weights)
 
 
-def _sum_by_group(groups: Groups, sums: Data, weights: Floats | None) -> Totals:
-    return Totals(
-        groups.take(slice(0)),
-        np.bincount(groups.codes, sums).astype(float),
-        np.bincount(groups.codes, weights).astype(float),
-    )
-
-
-def _merge(parts: list[Totals]) -> Totals | None:
-    if not parts:
-        return None
-    keys = [key for part in parts for key in part.groups.keys]
-    return _sum_by_group(
+def _merge(parts: list[Totals]) -> Totals:
+    keys = [part.groups.keys[code] for part in parts for code in part.groups.codes]
+    return Totals.from_rows(
         encode_groups(keys, len(keys)),
+        np.concatenate([part.strata for part in parts]),
         np.concatenate([part.sums for part in parts]),
         np.concatenate([part.weights for part in parts]),
     )
 
 
-def _row_values(
-    quantity: Quantity, y_true: Data, y_pred: Data, labels: Data
-) -> Ints | Bools:
-    if quantity == "covered":
-        y, mask, _ = read_truth_and_sets(y_true, y_pred, labels)
-        return mask[np.arange(len(y)), y]
-    sizes = count_labels(read_sets(y_pred, labels)[0])
-    if y_true is not None and len(y_true) != len(sizes):
-        raise ValueError(f"y_true has {len(y_true)} rows, but y_pred has {len(sizes)}.")
-    return sizes if quantity == "size" else sizes == int(quantity == "singleton")
+def _check_weighted(totals: Totals) -> None:
+    codes = totals.groups.codes
+    if len(weightless := np.setdiff1d(codes, codes[totals.weights > 0])):
+        keys = (totals.groups.keys[code] for code in weightless)
+        raise ValueError(
+            f"sample_weight is 0 throughout the group(s) {preview(keys)}, whose mean "
+            "is then undefined. Drop those rows."
+        )
 
 
 def _read_weights(sample_weight: Data, n_rows: int) -> Floats:

@@ -5,6 +5,7 @@ from functools import partial
 from inspect import signature
 from typing import Any, Self
 
+import numpy as np
 from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -14,9 +15,12 @@ from fair_mapie._inputs import (
     check_aligned,
     check_option,
     choose_groups,
+    encode_groups,
+    encode_labels,
     factorize,
 )
-from fair_mapie._typing import Data
+from fair_mapie._typing import Bools, Data, Ints
+from fair_mapie.metrics import full_set_rate
 from fair_mapie.model_selection._pipelines import predict_to_judge
 from fair_mapie.model_selection._summary import METRICS, SCORE_NAMES, call_metric
 
@@ -43,6 +47,9 @@ class SetScorer(WeightedScorerMixin):
         The metrics for which less is better.
     sensitive_columns : str, int, list of them, or None
         Columns of X that hold the groups.
+    intersect : bool, default=True
+        Whether several columns of groups mean their intersection. If False, each column
+        is judged apart, and a gap is the largest of theirs.
 
     Examples
     --------
@@ -57,16 +64,24 @@ class SetScorer(WeightedScorerMixin):
         metrics: dict[str, Callable[..., float]],
         negated: Collection[str],
         sensitive_columns: Data,
+        intersect: bool = True,
     ) -> None:
         self.metrics = metrics
         self.negated = negated
         self.sensitive_columns = sensitive_columns
+        self.intersect = intersect
         self._requests: dict[str, bool | str | None] = {"sensitive_features": True}
         if self._accept_sample_weight():
             self._requests["sample_weight"] = None
-        self._needs_groups = any(
-            "sensitive_features" in signature(m).parameters for m in metrics.values()
-        )
+        named = [signature(metric).parameters for metric in metrics.values()]
+        by_group = [names for names in named if "sensitive_features" in names]
+        self._needs_groups = bool(by_group)
+        check_option(intersect, "intersect", [True, False])
+        if not intersect and not all("intersect" in names for names in by_group):
+            raise ValueError(
+                "intersect=False needs a metric with an `intersect` parameter, which "
+                "this one lacks. Add it, or make a scorer for each column."
+            )
         routed = get_config()["enable_metadata_routing"]
         if self._needs_groups and sensitive_columns is None and not routed:
             raise ValueError(
@@ -93,20 +108,28 @@ class SetScorer(WeightedScorerMixin):
             X=X, y=y_true, sensitive_features=for_metrics, sample_weight=sample_weight
         )
         mask, labels = predict_to_judge(estimator, X, for_sets)
-        # A rare class may be in this fold alone. No set holds it: its rows are misses.
-        # If no label at all is known, y is of another kind, and the metric will say so.
-        if not set(labels).isdisjoint(factorize(y_true, "y")[1]):
-            mask, labels = add_absent_labels(mask, labels, y_true)
+        y, padded, all_labels = _encode_truth(y_true, mask, labels)
+        as_given = {"labels": all_labels, "sensitive_features": for_metrics}
+        # Our own metrics take codes, so text is read once for all of them.
+        own = METRICS.values()
+        encoded: dict[str, Data] = {"labels": range(len(all_labels))}
+        if self._needs_groups and any(m in own for m in self.metrics.values()):
+            encoded["sensitive_features"] = encode_groups(for_metrics, len(mask))
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        # Offered only if False, so that a metric's own setting of it stands.
+        apart = {} if self.intersect else {"intersect": False}
         scores = {}
         for name, metric in self.metrics.items():
-            score = call_metric(
-                partial(metric, **weights),
-                y_true,
-                mask,
-                labels=labels,
-                sensitive_features=for_metrics,
-            )
+            weighted = partial(metric, **weights)
+            if metric is full_set_rate:  # Of the labels that the model knows.
+                score = call_metric(weighted, None, mask)
+            elif metric in own:
+                score = call_metric(weighted, y, padded, **encoded, **apart)
+                # Without one-label sets their error is undefined. The worst value
+                # keeps a candidate from winning by deciding nothing.
+                score = 1.0 if np.isnan(score) else score
+            else:
+                score = call_metric(weighted, y_true, padded, **as_given, **apart)
             scores[name] = -score if name in self.negated else score
         return scores if len(scores) > 1 else scores.popitem()[1]
 
@@ -146,11 +169,24 @@ class SetScorer(WeightedScorerMixin):
         return f"SetScorer({', '.join(self.metrics)})"
 
 
+def _encode_truth(
+    y_true: Data, mask: Bools, labels: list[Any]
+) -> tuple[Ints, Bools, list[Any]]:
+    """Return each true label's column, and the sets with a column for every label."""
+    codes, found = factorize(y_true, "y")
+    # A rare class may be in this fold alone. No set holds it: its rows are misses.
+    # If no label at all is known, y is of another kind, and is refused.
+    if not set(labels).isdisjoint(found):
+        mask, labels = add_absent_labels(mask, labels, found)
+    return encode_labels(found, labels)[codes], mask, labels
+
+
 def make_set_scorer(
     metric: Callable[..., float],
     *,
     greater_is_better: bool = True,
     sensitive_columns: Data = None,
+    intersect: bool = True,
 ) -> SetScorer:
     """Make a scorer from a metric of sets.
 
@@ -164,6 +200,9 @@ def make_set_scorer(
     sensitive_columns : str, int or list of them, default=None
         Columns of X that hold the groups. Without them, a metric that compares groups
         needs metadata routing to be on.
+    intersect : bool, default=True
+        Whether several columns of groups mean their intersection. If False, each column
+        is judged apart, and a gap is the largest of theirs.
 
     Returns
     -------
@@ -185,10 +224,12 @@ def make_set_scorer(
     """
     name = getattr(metric, "__name__", repr(metric))
     negated = [] if greater_is_better else [name]
-    return SetScorer({name: metric}, negated, sensitive_columns)
+    return SetScorer({name: metric}, negated, sensitive_columns, intersect)
 
 
-def fairness_scorers(*, sensitive_columns: Data = None) -> SetScorer:
+def fairness_scorers(
+    *, sensitive_columns: Data = None, intersect: bool = True
+) -> SetScorer:
     """Make one scorer for coverage, set size, and their gaps between groups.
 
     Parameters
@@ -197,13 +238,19 @@ def fairness_scorers(*, sensitive_columns: Data = None) -> SetScorer:
         Columns of X that hold the groups. Without them, metadata routing must be on,
         and `sensitive_features` of shape (n_samples,) or (n_samples, n_columns) must
         be passed to the search's `fit`.
+    intersect : bool, default=True
+        Whether several columns of groups mean their intersection. If False, each column
+        is judged apart, and a gap is the largest of theirs.
 
     Returns
     -------
     scorer : SetScorer
         A scorer that returns a dict with ``coverage``, ``coverage_group_min``,
         ``neg_mean_set_size``, ``neg_set_size_difference``,
-        ``neg_coverage_difference`` and ``singleton_rate``.
+        ``neg_coverage_difference``, ``singleton_rate``, ``neg_full_set_rate``,
+        ``neg_label_coverage_difference``, ``neg_singleton_error`` and
+        ``neg_singleton_error_difference``. The last two take their worst value, -1,
+        where no set has exactly one label.
 
     Examples
     --------
@@ -218,4 +265,4 @@ def fairness_scorers(*, sensitive_columns: Data = None) -> SetScorer:
     ['coverage', 'coverage_group_min', 'neg_mean_set_size']
     """
     named = {SCORE_NAMES[name]: metric for name, metric in METRICS.items()}
-    return SetScorer(named, named.keys() - METRICS.keys(), sensitive_columns)
+    return SetScorer(named, named.keys() - METRICS.keys(), sensitive_columns, intersect)

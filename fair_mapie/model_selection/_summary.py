@@ -1,4 +1,4 @@
-"""The six figures by which methods are compared, and their table."""
+"""The figures by which methods are compared, and their table."""
 
 from collections.abc import Callable, Mapping
 from inspect import signature
@@ -16,9 +16,13 @@ METRICS: dict[str, Callable[..., float]] = {
     "set_size_difference": metrics.set_size_difference,
     "coverage_difference": metrics.coverage_difference,
     "singleton_rate": metrics.singleton_rate,
+    "full_set_rate": metrics.full_set_rate,
+    "label_coverage_difference": metrics.label_coverage_difference,
+    "singleton_error": metrics.singleton_error,
+    "singleton_error_difference": metrics.singleton_error_difference,
 }
-_COSTS = ("mean_set_size", "set_size_difference", "coverage_difference")
-SCORE_NAMES = {name: f"neg_{name}" if name in _COSTS else name for name in METRICS}
+_GAINS = ("coverage", "coverage_group_min", "singleton_rate")
+SCORE_NAMES = {name: name if name in _GAINS else f"neg_{name}" for name in METRICS}
 
 
 def call_metric(

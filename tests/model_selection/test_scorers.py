@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,7 +25,7 @@ from fair_mapie import FairConformalClassifier
 from fair_mapie.metrics import coverage_score, mean_set_size, set_size_difference
 from fair_mapie.model_selection import SelectFairest, fairness_scorers, make_set_scorer
 from fair_mapie.partitions import ByGroup, EqualSetSize, LabelClustered, Marginal
-from tests.helpers import covered
+from tests.helpers import covered, ignore_small_cells
 
 CLF = FairConformalClassifier(GaussianNB(), conformalize_size=0.5, random_state=0)
 PARTITIONS = [Marginal(), ByGroup(), LabelClustered(2), EqualSetSize()]
@@ -42,6 +44,9 @@ def score_by_hand(partition, table, train, test):
         {"hit": covered(mask, clf.classes_.searchsorted(y)), "n": mask.sum(1)}
     )
     means = rows.groupby(groups.to_numpy()).mean()
+    by_label = rows.hit.groupby([y.to_numpy(), groups.to_numpy()]).mean().unstack()
+    wrong = ~rows.hit[rows.n == 1]
+    errors = wrong.groupby(groups.to_numpy()[wrong.index]).mean()
     return {
         "coverage": rows.hit.mean(),
         "coverage_group_min": means.hit.min(),
@@ -49,6 +54,10 @@ def score_by_hand(partition, table, train, test):
         "neg_set_size_difference": means.n.min() - means.n.max(),
         "neg_coverage_difference": means.hit.min() - means.hit.max(),
         "singleton_rate": (rows.n == 1).mean(),
+        "neg_full_set_rate": -(rows.n == 4).mean(),
+        "neg_label_coverage_difference": -np.ptp(by_label.to_numpy(), axis=1).max(),
+        "neg_singleton_error": -wrong.mean(),
+        "neg_singleton_error_difference": errors.min() - errors.max(),
     }
 
 
@@ -236,3 +245,35 @@ def test_a_class_that_only_the_test_fold_has_counts_as_missed(table):
     assert scorer(clf, X, y.where(y.index >= 10, "eel")) == pytest.approx(hits / 1500)
     with pytest.raises(ValueError, match="known labels"):
         scorer(clf, X, y.str.upper())
+
+
+def test_attributes_apart(table):
+    X, y, _ = table
+    clf = clone(CLF).fit(X := X.assign(tall=X["u"] > 0), y)
+    own = pd.DataFrame(
+        fairness_scorers(sensitive_columns=column)(clf, X, y)
+        for column in ["site", "tall"]
+    )
+    params = {"sensitive_columns": ["site", "tall"], "intersect": False}
+    assert fairness_scorers(**params)(clf, X, y) == pytest.approx(own.min().to_dict())
+    for scorer in (
+        make_set_scorer(set_size_difference, **params),
+        make_set_scorer(
+            partial(set_size_difference, intersect=False),
+            sensitive_columns=["site", "tall"],
+        ),
+    ):
+        assert scorer(clf, X, y) == pytest.approx(-own.neg_set_size_difference.min())
+    with pytest.raises(ValueError, match="`intersect` parameter"):
+        make_set_scorer(lambda y, sets, sensitive_features: 0, **params)
+
+
+@ignore_small_cells
+def test_full_sets_show_in_the_scores_even_beside_a_new_class(table):
+    X, y, _ = table
+    clf = clone(CLF).set_params(confidence_level=0.9999).fit(X, y)
+    scorer = fairness_scorers(sensitive_columns="site")
+    scores = scorer(clf, X, y.where(y.index >= 10, "eel"))
+    assert scores["neg_full_set_rate"] == -1
+    assert scores["neg_singleton_error"] == -1
+    assert scores["neg_singleton_error_difference"] == -1

@@ -1,0 +1,81 @@
+"""What each row's set did: the quantities that the metrics and the audit average."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+
+from fair_mapie._inputs import count_labels, read_sets, read_truth_and_sets
+from fair_mapie._typing import Bools, Data, Ints
+
+Quantity: TypeAlias = Literal[
+    "coverage",
+    "mean_set_size",
+    "singleton_rate",
+    "singleton_error",
+    "empty_set_rate",
+    "full_set_rate",
+]
+NEED_TRUTH = ("coverage", "singleton_error")
+NEED_LABELS = (*NEED_TRUTH, "full_set_rate")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The sets, their columns' labels and each true label's column, where known."""
+
+    y: Ints | None
+    mask: Bools
+    labels: list[Any] | None
+
+    @classmethod
+    def read(cls, y_true: Data, y_pred: Data, labels: Data) -> Self:
+        """Read the sets, and the true labels unless they are None."""
+        if y_true is None:
+            return cls(None, *read_sets(y_pred, labels))
+        return cls(*read_truth_and_sets(y_true, y_pred, labels))
+
+    @classmethod
+    def read_for(
+        cls, quantity: Quantity, y_true: Data, y_pred: Data, labels: Data
+    ) -> Self:
+        """Read no more than one quantity needs."""
+        if quantity in NEED_TRUTH:
+            return cls(*read_truth_and_sets(y_true, y_pred, labels))
+        sets = cls.read(None, y_pred, labels)
+        if y_true is not None and len(y_true) != len(sets.mask):
+            raise ValueError(
+                f"y_true has {len(y_true)} rows, but y_pred has {len(sets.mask)}."
+            )
+        if quantity == "full_set_rate" and labels is None and sets.labels is not None:
+            # Python sets name only their members, and y_true may hold more labels.
+            return cls.read(y_true, y_pred, None)
+        return sets
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return count_labels(self.mask)
+
+    @cached_property
+    def covered(self) -> Bools:
+        return self.mask[np.arange(len(self.mask)), self.y]
+
+    def measure(self, quantity: Quantity) -> tuple[Data, Bools | None]:
+        """Return each row's value, and which rows count if not all do.
+
+        The value of a row that doesn't count is 0.
+        """
+        match quantity:
+            case "coverage":
+                return self.covered, None
+            case "mean_set_size":
+                return self.sizes, None
+            case "singleton_rate":
+                return self.sizes == 1, None
+            case "singleton_error":
+                return (self.sizes == 1) & ~self.covered, self.sizes == 1
+            case "empty_set_rate":
+                return self.sizes == 0, None
+            case "full_set_rate":
+                return self.sizes == max(self.mask.shape[1], 1), None
