@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 # The palette of Okabe and Ito. Colour never carries meaning without a marker or text.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">")
+_MAX_NAME = 160
 
 
 def get_axes(ax: Axes | None, figsize: tuple[float, float]) -> Axes:
@@ -38,6 +40,21 @@ def get_axes_pair(ax: Sequence[Axes] | None, figsize: tuple[float, float]) -> An
     return axes.ravel()
 
 
+def printable(name: object) -> str:
+    """Spell a user's name so that any page can hold it.
+
+    Control characters, which HTML and SVG forbid, are shown as escapes. The end of a
+    very long name is cut.
+    """
+    text = describe_key(name)
+    if len(text) > _MAX_NAME:
+        text = text[:_MAX_NAME] + "..."
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c
+        for c in text
+    )
+
+
 def plain_text(name: object, width: int = 32) -> str:
     """Wrap a user's name for a plot, and keep Matplotlib from reading it as maths."""
-    return textwrap.fill(describe_key(name), width).replace("$", r"\$")
+    return textwrap.fill(printable(name), width).replace("$", r"\$")

@@ -10,6 +10,7 @@ from fair_mapie.inspection._group_displays import (
     GroupMetricsDisplay,
     SetSizeDistributionDisplay,
 )
+from fair_mapie.inspection._label_display import LabelMetricsDisplay
 from fair_mapie.inspection._trade_off_display import TradeOffDisplay
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "GapDecomposition",
     "GapDecompositionDisplay",
     "GroupMetricsDisplay",
+    "LabelMetricsDisplay",
     "SetSizeDistributionDisplay",
     "TradeOffDisplay",
     "audit",

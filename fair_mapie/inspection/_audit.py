@@ -1,14 +1,26 @@
 """The audit: gaps between groups, with their uncertainty."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
-from fair_mapie._typing import Data, Seed
-from fair_mapie.inspection import _report
-from fair_mapie.inspection._group_tables import GroupCounts
+from fair_mapie._inputs import preview
+from fair_mapie._typing import Data
+from fair_mapie.inspection import _page, _report
+from fair_mapie.inspection._breakdown import Breakdown, tabulate, tabulate_sizes
+from fair_mapie.inspection._gaps import GapTables, find_gaps
+from fair_mapie.inspection._reading import Reading
+from fair_mapie.inspection._rows import AuditRows
+from fair_mapie.inspection._targets import (
+    Verdict,
+    check_gap,
+    check_level,
+    read_targets,
+    tabulate_checks,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,16 +29,35 @@ class Audit:
 
     Attributes
     ----------
-    by_group : DataFrame of shape (n_groups, 9)
-        ``count``, ``coverage`` and ``mean_set_size`` (both with ``_ci_low`` and
-        ``_ci_high``), ``singleton_rate`` and ``empty_set_rate``.
-    gaps : DataFrame of shape (3, 7)
-        Rows ``set_size``, ``coverage`` and ``singleton_rate``. Columns ``difference``
-        (highest group minus lowest), ``ci_low``, ``ci_high``, ``p_value`` (at least
-        1e-16), ``lowest_group``, ``highest_group``, and ``clearest_pair``: the higher
-        and the lower group between which the evidence is strongest.
+    reading : list of str
+        The findings in sentences, the worst first.
+    by_group : DataFrame
+        A row for each group. The columns are ``count``, ``people`` (given `groups`),
+        ``coverage``, ``mean_set_size``, ``singleton_rate`` and ``singleton_error``
+        (these four with ``_ci_low`` and ``_ci_high``), ``empty_set_rate`` and
+        ``full_set_rate``. In the index, the group follows the attribute, if attributes
+        are taken apart, and any control features.
+    by_label : DataFrame or None
+        The same for each true label and group that have rows; None without `y_true`.
+    overall : Series
+        The same for all rows.
+    gaps : DataFrame of shape (6, 7)
+        Rows ``set_size``, ``coverage``, ``singleton_rate``, ``label_coverage``,
+        ``singleton_error`` and ``label_set_size``; without `y_true`, only the first and
+        third. A ``label_`` gap is the largest within a true label. A row is NaN if no
+        two groups can be compared. Columns ``difference`` (highest group minus lowest),
+        ``ci_low``, ``ci_high``, ``p_value`` (at least 1e-16), ``lowest_group``,
+        ``highest_group``, and ``clearest_pair``: the higher and the lower group between
+        which the evidence is strongest. Groups are keys of `by_group` or `by_label`.
+    gaps_by_attribute : DataFrame or None
+        Each attribute's own gaps, if several are taken apart.
     size_counts : DataFrame of shape (n_groups, n_classes + 1)
         The number of sets of each size.
+    targets : DataFrame of shape (n_targets, 6)
+        A row ``confidence_level``, and one for each gap in `max_gap`. Columns
+        ``target``, ``value`` (for the level, of the group that decides the verdict),
+        ``ci_low``, ``ci_high``, ``verdict``, and ``rows_needed``: where undecided, how
+        many rows in all would decide if the figures stayed as they are.
 
     Examples
     --------
@@ -36,26 +67,49 @@ class Audit:
     [1.0, 2.0]
     """
 
+    reading: list[str]
     by_group: pd.DataFrame
+    by_label: pd.DataFrame | None
+    overall: pd.Series
     gaps: pd.DataFrame
+    gaps_by_attribute: pd.DataFrame | None
     size_counts: pd.DataFrame
+    targets: pd.DataFrame
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """``"missed"`` if any target is, ``"met"`` if all are, else ``"undecided"``.
+
+        None without a target.
+        """
+        worst_first: list[Verdict] = ["missed", "undecided", "met"]
+        return next((v for v in worst_first if v in set(self.targets["verdict"])), None)
+
+    @property
+    def passed(self) -> bool | None:
+        """False if a target is shown to be missed; None without a target.
+
+        True is no proof, since there may be too few rows: see `verdict`.
+        """
+        return None if self.verdict is None else self.verdict != "missed"
 
     def to_html(self, path: str | PathLike[str]) -> None:
         """Write one self-contained page with the reading, the tables and the plots.
+
+        Of many groups or labels, it shows those that stand out most.
 
         Parameters
         ----------
         path : str or path
             The file to write. The plots need the ``plot`` extra.
         """
-        page = _report.as_page(self.by_group, self.gaps, self.size_counts)
-        Path(path).write_text(page, encoding="utf-8")
+        Path(path).write_text(_page.as_page(self), encoding="utf-8")
 
     def __repr__(self) -> str:
-        return _report.as_text(self.by_group, self.gaps)
+        return _report.as_text(self)
 
     def _repr_html_(self) -> str:
-        return _report.as_fragment(self.by_group, self.gaps)
+        return _report.as_fragment(self)
 
 
 def audit(
@@ -64,43 +118,96 @@ def audit(
     *,
     sensitive_features: Data,
     labels: Data = None,
-    random_state: Seed = None,
+    intersect: bool = True,
+    control_features: Data = None,
+    groups: Data = None,
+    confidence_level: float | None = None,
+    max_gap: float | Mapping[str, float] | None = None,
 ) -> Audit:
-    """Measure coverage and set size by group, and the gaps with 95% intervals.
+    """Find the gaps between groups that chance can't explain, and check targets.
 
-    The largest mean minus the smallest is positive by chance alone. So a gap's interval
-    comes from simultaneous intervals for all pairs of groups, and holds 0 unless some
-    pair really differs. Rows are taken as independent, and the sets as fixed.
+    It compares coverage and set size, overall and within each true label, and the share
+    and the error of one-label sets. The largest mean minus the smallest is positive by
+    chance alone. So the gaps' intervals allow for all that is compared: they hold
+    together 95% of the time.
 
     Parameters
     ----------
-    y_true : array-like of shape (n_samples,)
-        The true labels of rows that took no part in training or calibration.
+    y_true : array-like of shape (n_samples,) or None
+        The true labels of rows that took no part in training or calibration. None,
+        while outcomes aren't known, audits the sizes alone.
     y_pred : array-like of shape (n_samples, n_classes)
         Sets from any library, in any form that
         :func:`~fair_mapie.metrics.coverage_score` takes, except Dask collections.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
-        From 2 to 1,000 groups; several columns give their intersection.
+        From 2 to 1,000 groups.
     labels : array-like of shape (n_classes,), default=None
         The label of each column: the estimator's `classes_`.
-    random_state : int, RandomState instance or None, default=None
-        Has no effect: no interval needs resampling.
+    intersect : bool, default=True
+        Whether several columns mean their intersection. If False, each column is
+        audited apart, and a gap is the largest of theirs.
+    control_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+        As in Fairlearn: groups are compared only among rows that agree in these.
+    groups : array-like of shape (n_samples,), default=None
+        The person, or other unit, behind each row, so that intervals count people.
+        None takes the rows as independent.
+    confidence_level : float, default=None
+        The coverage that each whole group should have. One calibration's coverage
+        varies about its level, so set this a little below the estimator's.
+    max_gap : float or dict of str to float, default=None
+        The accepted gap in mean set size, in labels. A dict sets it for any rows of
+        `gaps`, as in ``{"set_size": 0.2, "label_coverage": 0.05}``.
 
     Returns
     -------
     result : Audit
-        The tables and their reading.
+        The tables, their reading and the verdict.
 
     Examples
     --------
     >>> from fair_mapie.inspection import audit
-    >>> sets = [{"a"}, {"a", "b"}, {"a", "b"}, {"a", "b"}] * 50
-    >>> result = audit(["a"] * 200, sets, sensitive_features=["F", "M"] * 100)
-    >>> result.gaps[["difference", "ci_low", "ci_high"]].round(2)
-                    difference  ci_low  ci_high
-    set_size               0.5    0.38     0.62
-    coverage               0.0    0.00     0.04
-    singleton_rate         0.5    0.39     0.60
+    >>> y, sex = ["no", "no", "yes", "yes"] * 100, ["F", "M"] * 200
+    >>> sets = [{"no"}, {"no"}, {"no"}, {"yes"}] * 100
+    >>> result = audit(y, sets, sensitive_features=sex, confidence_level=0.9)
+    >>> result.passed
+    False
+    >>> print(result.reading[1])
+    Among cases with the true label "yes", the set leaves out the true label 100.0% of
+    the time for "F", against 0.0% for "M". Allowing for chance, the gap is at least...
     """
-    counts = GroupCounts.from_rows(y_true, y_pred, sensitive_features, labels)
-    return Audit(counts.by_group(), counts.gaps(), counts.size_counts())
+    limits = read_targets(confidence_level, max_gap, y_true is not None)
+    rows = AuditRows.read(
+        y_true, y_pred, sensitive_features, labels, intersect, control_features, groups
+    )
+    by_group = Breakdown.of_attributes(rows)
+    by_label = [] if y_true is None else Breakdown.of_attributes(rows, by_label=True)
+    gaps = find_gaps(by_group, by_label)
+    if not gaps["set_size"]:
+        raise ValueError(_why_no_gap(rows))
+    everyone, n_rows = Breakdown.of_everyone(rows), len(rows.outcomes.mask)
+    checks = [check_gap(name, gap, gaps[name], n_rows) for name, gap in limits.items()]
+    if confidence_level is not None:
+        whole = Breakdown.of_attributes(replace(rows, control=None))
+        checks.insert(0, check_level(confidence_level, [everyone, *whole], n_rows))
+    overall = tabulate([everyone]).iloc[0]
+    tables = GapTables(by_group, by_label)
+    return Audit(
+        reading=Reading(overall, by_group, gaps, checks).sentences(),
+        by_group=tabulate(by_group),
+        by_label=tabulate(by_label) if by_label else None,
+        overall=overall,
+        gaps=tables.overall(gaps),
+        gaps_by_attribute=tables.by_attribute(gaps) if len(by_group) > 1 else None,
+        size_counts=tabulate_sizes(by_group),
+        targets=tabulate_checks(checks),
+    )
+
+
+def _why_no_gap(rows: AuditRows) -> str:
+    if any(len(groups.keys) > 1 for groups in rows.attributes):
+        return (
+            "No two groups share a value of control_features, and a gap needs two. "
+            "Leave the sensitive columns out of it, or make it coarser."
+        )
+    keys = preview(groups.keys[0] for groups in rows.attributes)
+    return f"sensitive_features has only the group {keys}; a gap needs two."

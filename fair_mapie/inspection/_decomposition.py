@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs import (
-    count_labels,
     factorize,
     preview,
 )
 from fair_mapie._typing import Data, Floats, Ints
-from fair_mapie.inspection._group_tables import read_rows
+from fair_mapie.inspection._rows import AuditRows
+from fair_mapie.metrics._cells import Cells
 from fair_mapie.partitions import LabelClustered
 
 
@@ -111,19 +111,25 @@ def decompose_set_size_gap(
     >>> parts.gap, parts.label_mix, parts.same_label
     (0.5, 0.5, 0.0)
     """
-    y, mask, classes, encoded = read_rows(y_true, y_pred, sensitive_features, labels)
-    sizes = count_labels(mask)
-    means = np.bincount(encoded.codes, sizes) / np.bincount(encoded.codes)
+    rows = AuditRows.read(y_true, y_pred, sensitive_features, labels)
+    outcomes, (encoded,) = rows.outcomes, rows.attributes
+    if outcomes.y is None or (classes := outcomes.labels) is None:
+        raise ValueError("A decomposition by true label needs y_true; got None.")
+    cells = Cells.from_rows(encoded.codes, outcomes.y)
+    totals = cells.add_up(outcomes.sizes)
+    whole = Cells.from_rows(cells.groups)
+    n_rows = whole.add_up(cells.counts)
+    means = whole.add_up(totals) / n_rows
     a, b = _choose_pair(groups, encoded.keys, means)
     clusters = _read_clusters(clustering, classes)
 
     def by_label(group: int) -> tuple[Floats, Floats]:
         """Return P(y | group), and its product with r(y, group)."""
-        rows = encoded.codes == group
-        counts, totals = (
-            np.bincount(y[rows], w, len(classes)) for w in (None, sizes[rows])
-        )
-        return counts / rows.sum(), totals / rows.sum()
+        own = cells.groups == group
+        share, mass = np.zeros((2, len(classes)))
+        share[cells.strata[own]] = cells.counts[own] / n_rows[group]
+        mass[cells.strata[own]] = totals[own] / n_rows[group]
+        return share, mass
 
     (share_a, mass_a), (share_b, mass_b) = by_label(a), by_label(b)
     cluster_share = np.bincount(clusters, share_a)

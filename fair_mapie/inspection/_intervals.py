@@ -1,119 +1,103 @@
-"""Confidence intervals for the groups' means, and for the gap between them."""
+"""Confidence intervals for the mean of each cell."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
-from fair_mapie._typing import Floats, Ints
+from fair_mapie._typing import Data, Floats
+from fair_mapie.metrics._cells import Cells
 
 ALPHA = 0.05
-MIN_P_VALUE = 1e-16
 # How far beyond the sizes seen, in labels, an unseen set is allowed for.
 _REACH = 10
 
 
-class Estimates(Protocol):
-    """One mean for each group."""
-
-    @property
-    def means(self) -> Floats: ...
-
-    def interval(self, alpha: float) -> tuple[Floats, Floats]: ...
-
-
 @dataclass(frozen=True)
 class Rates:
-    """Shares, with exact (Clopper-Pearson) intervals."""
+    """Shares, with exact (Clopper-Pearson) intervals. Without rows, they are NaN."""
 
-    hits: Ints
-    counts: Ints
+    means: Floats
+    counts: Floats
+    extremes = (0, 1)
 
     @property
-    def means(self) -> Floats:
-        return self.hits / self.counts
+    def variances(self) -> Floats:
+        return self.means * (1 - self.means)
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        def lower(hits: Ints) -> Floats:
-            bound = special.betaincinv(hits, self.counts - hits + 1, alpha / 2)
-            return np.where(hits > 0, bound, 0)
+        # The beta quantile is slow, and small cells mostly repeat each other.
+        distinct, inverse = self._distinct
+        means, counts = distinct.real, distinct.imag
 
-        return lower(self.hits), 1 - lower(self.counts - self.hits)
+        def lower(shares: Floats) -> Floats:
+            hits = shares * counts
+            bound = special.betaincinv(hits, counts - hits + 1, alpha / 2)
+            return np.where(hits == 0, 0, bound)[inverse]
+
+        return lower(means), 1 - lower(1 - means)
+
+    @cached_property
+    def _distinct(self) -> tuple[Data, Data]:
+        return np.unique(self.means + 1j * self.counts, return_inverse=True)
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """Mean set sizes, with t intervals, from each group's count of each size."""
+    """Mean set sizes, with t intervals."""
 
-    size_counts: Ints
+    means: Floats
+    counts: Floats
+    variances: Floats
+    seen: tuple[int, int]
+    n_labels: int
 
     @property
-    def means(self) -> Floats:
-        return self._moment(1) / self._moment(0)
+    def extremes(self) -> tuple[int, int]:
+        """The smallest and the largest size that is allowed for."""
+        return max(self.seen[0] - _REACH, 0), min(self.seen[1] + _REACH, self.n_labels)
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        """Compute each bound as if the group had one more row, of an extreme size.
+        """Compute each bound as if the cell had one more row, of an extreme size.
 
-        Sizes are skewed. A small group often lacks its rare large sets, and then both
+        Sizes are skewed. A small cell often lacks its rare large sets, and then both
         its mean and its variance are too low for a plain t interval.
         """
-        counts, full = self._moment(0), self.size_counts.shape[1] - 1
-        seen = np.flatnonzero(self.size_counts.any(axis=0))
-        t = -special.stdtrit(counts, alpha / 2)
+        distinct, inverse = np.unique(self.counts, return_inverse=True)
+        t = -special.stdtrit(distinct, alpha / 2)[inverse]
+        share = 1 / (self.counts + 1)
 
         def bound(sign: int, extreme: int) -> Floats:
-            extra = np.clip(extreme + sign * _REACH, 0, full)
-            mean = (self._moment(1) + extra) / (counts + 1)
-            spread = np.maximum(
-                (self._moment(2) + extra**2) / (counts + 1) - mean**2, 0
-            )
-            return np.clip(mean + sign * t * np.sqrt(spread / counts), 0, full)
+            step = extreme - self.means
+            variances = (1 - share) * (self.variances + share * step**2)
+            margin = t * np.sqrt(variances / self.counts)
+            return np.clip(self.means + share * step + sign * margin, 0, self.n_labels)
 
-        return bound(-1, seen[0]), bound(1, seen[-1])
-
-    def _moment(self, power: int) -> Floats:
-        sizes: Floats = np.arange(self.size_counts.shape[1], dtype=float)
-        return np.dot(self.size_counts, sizes**power)
+        return bound(-1, self.extremes[0]), bound(1, self.extremes[1])
 
 
-def gap_interval(estimates: Estimates) -> tuple[float, float, tuple[int, int]]:
-    """Bound the largest true mean minus the smallest.
+Estimates: TypeAlias = Rates | Sizes
 
-    Also return the higher and the lower group of the pair that gives the lower bound.
+
+def effective_counts(
+    estimates: Estimates, cells: Cells, sums: Floats, counts: Floats
+) -> Floats:
+    """Return how many independent rows each cell is worth, given repeated people.
+
+    `sums` and `counts` are those of each person within a cell, and `cells` adds them
+    up. The rows are divided by the design effect: the variance that people's totals
+    show, over that of independent rows. Both variances allow for one more person, all
+    of whose rows are extreme. So rows count for more than their people only as far as
+    the data show them to be independent.
     """
-    low, high = _bounds_on_pairs(estimates, ALPHA)
-    pair = divmod(int(low.argmax()), len(low))
-    return max(float(low[pair]), 0.0), float(high.max()), pair
-
-
-def gap_p_value(estimates: Estimates) -> float:
-    """Return the smallest alpha at which the gap's interval leaves out 0."""
-
-    def low(log_alpha: float) -> float:
-        return _bounds_on_pairs(estimates, np.exp(log_alpha))[0].max()
-
-    floor, ceiling = np.log(MIN_P_VALUE), -1e-9
-    if low(floor) > 0:
-        return MIN_P_VALUE
-    if low(ceiling) <= 0:
-        return 1.0
-    return float(np.exp(optimize.brentq(low, floor, ceiling, xtol=1e-6)))
-
-
-def _bounds_on_pairs(estimates: Estimates, alpha: float) -> tuple[Floats, Floats]:
-    """Return bounds on each group's mean minus each other's.
-
-    Each pair gets a Bonferroni share of alpha, so all the pairs' intervals hold at
-    once, and the gap, the largest difference, lies between their maxima. A pair's
-    interval adds its groups' margins in quadrature (Newcombe's method).
-    """
-    means = estimates.means
-    low, high = estimates.interval(alpha / special.comb(len(means), 2))
-    below, above = (means - low) ** 2, (high - means) ** 2
-    differences = means[:, None] - means
-    np.fill_diagonal(differences, -np.inf)
-    return (
-        differences - np.sqrt(below[:, None] + above),
-        differences + np.sqrt(above[:, None] + below),
-    )
+    means, (low, high) = estimates.means, estimates.extremes
+    residuals = sums - counts * means[cells.codes]
+    with np.errstate(invalid="ignore"):
+        rows_per_person = cells.add_up(counts**2) / estimates.counts
+        extra = rows_per_person * np.maximum(means - low, high - means) ** 2
+        effect = (cells.add_up(residuals**2) + rows_per_person * extra) / (
+            estimates.counts * estimates.variances + extra
+        )
+    return estimates.counts / np.fmax(effect, 1)

@@ -45,5 +45,7 @@ class Cells:
         return lookup[self._bin_of_row]
 
     def add_up(self, values: Data) -> Floats:
-        """Sum the rows' values in each cell."""
+        """Sum the rows' values in each cell. None counts the rows."""
+        if values is None:
+            return self.counts.astype(float)
         return np.bincount(self._bin_of_row, values)[self._bin_of_cell].astype(float)

@@ -53,6 +53,11 @@ class Outcomes:
             return cls.read(y_true, y_pred, None)
         return sets
 
+    @property
+    def n_labels(self) -> int:
+        """The size of a full set."""
+        return max(self.mask.shape[1], 1)
+
     @cached_property
     def sizes(self) -> Ints:
         return count_labels(self.mask)
@@ -78,4 +83,4 @@ class Outcomes:
             case "empty_set_rate":
                 return self.sizes == 0, None
             case "full_set_rate":
-                return self.sizes == max(self.mask.shape[1], 1), None
+                return self.sizes == self.n_labels, None

@@ -43,7 +43,7 @@ class Totals:
             replace(groups, codes=cells.groups),
             cells.strata,
             cells.add_up(sums),
-            cells.counts.astype(float) if weights is None else cells.add_up(weights),
+            cells.add_up(weights),
         )
 
     @property

@@ -1,6 +1,7 @@
-from html.parser import HTMLParser
+import pickle
+import re
 
-import matplotlib.pyplot as plt
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,143 +10,183 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from fair_mapie.inspection import audit
-from fair_mapie.metrics import set_metrics
+from fair_mapie.metrics import label_coverage_difference, set_metrics
 from tests.helpers import draw
 
-PROBA, Y, GROUPS = draw(np.random.default_rng(0), 900, n_groups=3)
+RNG = np.random.default_rng(0)
+PROBA, Y, GROUPS = draw(RNG, 900, n_groups=3)
 MASK = PROBA > 0.25
-COUNTS = [30, 100, 300, 1000, 3000]
-# The chance of each set size from 0 to 8.
-BELL = stats.binom.pmf(range(9), 8, 0.4)
-SKEWED = np.array([0.01, 0.88, 0.05, 0.02, 0.01, 0.01, 0, 0, 0.02])
-TIGHT = np.array([0, 0.95, 0.05, 0, 0, 0, 0, 0, 0])
+OLD = RNG.random(900) < 0.4
+ATTRIBUTES = pd.DataFrame({"site": GROUPS, "old": OLD})
+GAPS = {
+    "set_size": "mean_set_size",
+    "coverage": "coverage",
+    "singleton_rate": "singleton_rate",
+    "singleton_error": "singleton_error",
+}
 
 
-def simulate(counts, size_chances, coverages, n_runs):
-    """Return the gaps of each run, and the true gaps."""
-    rng, groups = np.random.default_rng(0), np.repeat(np.arange(len(counts)), counts)
-    runs = []
-    for _ in range(n_runs):
-        sizes = np.concatenate(
-            [rng.choice(9, n, p=p) for n, p in zip(counts, size_chances, strict=True)]
-        )
-        # The first label is in every set but an empty one, and the last is in none.
-        y = np.where(rng.random(len(groups)) < np.take(coverages, groups), 0, 8)
-        mask = np.arange(9) < sizes[:, None]
-        runs.append(audit(y, mask, sensitive_features=groups, labels=range(9)).gaps)
-    chances = np.array(size_chances)
-    means = [chances @ range(9), coverages * (1 - chances[:, 0]), chances[:, 1]]
-    return pd.concat(runs), pd.Series(np.ptp(means, axis=1), runs[0].index)
+def metric_frame(**params):
+    return MetricFrame(metrics=set_metrics(range(5)), y_true=Y, y_pred=MASK, **params)
 
 
-@pytest.mark.parametrize(
-    ("counts", "chances", "coverages"),
-    [
-        pytest.param(COUNTS, [BELL] * 5, [0.9] * 5, id="no gap"),
-        pytest.param(COUNTS, [SKEWED] * 5, [0.97] * 5, id="no gap, skewed"),
-        pytest.param([30, 3000], [SKEWED] * 2, [0.9] * 2, id="no gap, two groups"),
-        pytest.param(
-            COUNTS, [SKEWED, *[BELL] * 4], [0.7, 0.9, 0.9, 0.95, 0.9], id="gap"
-        ),
-        pytest.param([30, 3000], [SKEWED, TIGHT], [0.9] * 2, id="gap from rare sets"),
-        pytest.param([500, 500], [SKEWED, BELL], [0.8, 0.9], id="gap, two groups"),
-    ],
-)
-def test_intervals_hold_the_true_gap(counts, chances, coverages):
-    runs, truth = simulate(counts, chances, np.array(coverages), n_runs=200)
-    true = truth[runs.index].to_numpy()
-    holds = (runs.ci_low <= true) & (true <= runs.ci_high)
-    assert holds.groupby(level=0).mean().min() >= 0.95 - 2 * np.sqrt(0.95 * 0.05 / 200)
-    assert ((runs.p_value < 0.05) == (runs.ci_low > 0)).all()
-    if not truth.any():
-        assert (runs.p_value < 0.05).groupby(level=0).mean().max() <= 0.07
-
-
-def test_a_gap_of_a_third_of_a_deviation_is_found():
-    shifted = stats.binom.pmf(range(9), 8, 0.4 + 0.3 * np.sqrt(8 * 0.4 * 0.6) / 8)
-    runs, _ = simulate([500, 500], [BELL, shifted], np.array([0.9, 0.9]), n_runs=100)
-    assert (runs.loc["set_size", "p_value"] < 0.05).mean() >= 0.9
+def hits_of(**groups):
+    """Return the arguments of an audit, from each group's hits and rows."""
+    y = np.concatenate([np.arange(n) < hits for hits, n in groups.values()])
+    return {
+        "y_true": y,
+        "y_pred": np.tile([False, True], (len(y), 1)),
+        "labels": [False, True],
+        "sensitive_features": np.repeat(list(groups), [n for _, n in groups.values()]),
+    }
 
 
 def test_the_tables_agree_with_fairlearn_and_scipy():
     result = audit(Y, MASK, sensitive_features=GROUPS)
-    frame = MetricFrame(
-        metrics=set_metrics(range(5)), y_true=Y, y_pred=MASK, sensitive_features=GROUPS
-    )
+    frame = metric_frame(sensitive_features=GROUPS)
+    columns, gaps = list(GAPS.values()), result.gaps.loc[list(GAPS)]
     assert_allclose(result.by_group[frame.by_group.columns], frame.by_group)
-    columns = ["mean_set_size", "coverage", "singleton_rate"]
-    assert_allclose(result.gaps["difference"], frame.difference()[columns])
-    assert (
-        result.gaps["lowest_group"].tolist()
-        == frame.by_group[columns].idxmin().tolist()
-    )
-    assert (
-        result.gaps["highest_group"].tolist()
-        == frame.by_group[columns].idxmax().tolist()
-    )
+    assert_allclose(result.overall[frame.overall.index], frame.overall)
+    assert_allclose(gaps["difference"], frame.difference()[columns])
+    assert gaps["lowest_group"].tolist() == frame.by_group[columns].idxmin().tolist()
+    assert gaps["highest_group"].tolist() == frame.by_group[columns].idxmax().tolist()
     for _, row in result.by_group.iterrows():
         n = int(row["count"])
         exact = stats.binomtest(round(row.coverage * n), n).proportion_ci()
         assert_allclose([row.coverage_ci_low, row.coverage_ci_high], exact)
 
 
-def test_the_size_test_is_near_welchs_for_two_large_groups():
-    rng = np.random.default_rng(0)
-    sizes = rng.binomial(8, [[0.4], [0.41]], size=(2, 3000))
-    mask = np.arange(8) < sizes.reshape(-1, 1)
-    gaps = audit(
-        np.arange(6000) % 8, mask, sensitive_features=np.arange(6000) // 3000
-    ).gaps
-    welch = stats.ttest_ind(*sizes, equal_var=False)
-    z = stats.norm.isf(gaps.loc["set_size", "p_value"] / 2)
-    # The two extra rows move the means together by at most 8 labels in 3,000 rows.
-    shift = 8 / 3000 / np.sqrt(2 * sizes.var() / 3000)
-    assert 0 < abs(welch.statistic) - z < 2 * shift
+@pytest.mark.parametrize("control", [None, OLD], ids=["plain", "controlled"])
+def test_strata_agree_with_fairlearns_control_features(control):
+    result = audit(Y, MASK, sensitive_features=GROUPS, control_features=control)
+    strata = {"y": Y} if control is None else {"old": control, "y": Y}
+    frame = metric_frame(sensitive_features=GROUPS, control_features=strata)
+    assert result.by_label.index.tolist() == frame.by_group.index.tolist()
+    assert_allclose(result.by_label[frame.by_group.columns], frame.by_group)
+    for name in ["coverage", "set_size"]:
+        gap, values = result.gaps.loc[f"label_{name}"], result.by_label[GAPS[name]]
+        assert_allclose(gap.difference, frame.difference()[GAPS[name]].max())
+        assert values[gap.highest_group] - values[gap.lowest_group] == gap.difference
+    frame = metric_frame(sensitive_features=GROUPS, control_features=control)
+    assert_allclose(result.by_group[frame.by_group.columns], frame.by_group)
+
+
+def test_a_gap_that_a_control_explains_is_gone():
+    hard = np.arange(2000) < 1000
+    groups = np.where((np.arange(2000) % 5 == 0) == hard, "a", "b")
+    mask = np.column_stack([hard | True, hard])
+    plain, controlled = (
+        audit(None, mask, sensitive_features=groups, control_features=control)
+        for control in (None, hard)
+    )
+    assert plain.gaps.ci_low["set_size"] > 0.5
+    assert controlled.gaps.difference["set_size"] == 0
+
+
+def test_attributes_apart_keep_their_own_groups_and_gaps():
+    result = audit(Y, MASK, sensitive_features=ATTRIBUTES, intersect=False)
+    own = {name: audit(Y, MASK, sensitive_features=c) for name, c in ATTRIBUTES.items()}
+    for name, alone in own.items():
+        for table in ("by_group", "by_label", "size_counts"):
+            assert_allclose(getattr(result, table).loc[name], getattr(alone, table))
+        gaps = result.gaps_by_attribute.loc[name]
+        assert_allclose(gaps.difference, alone.gaps.difference)
+        assert (gaps.ci_high > alone.gaps.ci_high).all()
+    largest = result.gaps_by_attribute[["difference", "ci_low", "ci_high"]]
+    largest = largest.groupby(level="gap", sort=False).max()
+    assert_allclose(result.gaps[largest.columns], largest)
+    assert result.gaps.difference["label_coverage"] == label_coverage_difference(
+        Y, MASK, sensitive_features=ATTRIBUTES, intersect=False
+    )
+    names = [str(key) for key in result.by_group.index.get_level_values("group")]
+    assert names == ["0", "1", "2", "False", "True"]
+
+
+def test_without_labels_the_sizes_are_audited_alone():
+    result = audit(None, MASK, sensitive_features=GROUPS, max_gap=0.01)
+    full = audit(Y, MASK, sensitive_features=GROUPS)
+    assert result.gaps.index.tolist() == ["set_size", "singleton_rate"]
+    assert result.by_label is None
+    assert "coverage" not in result.by_group
+    assert_allclose(result.by_group, full.by_group[result.by_group.columns])
+    assert "coverage is unknown" in " ".join(result.reading)
 
 
 def test_one_row_and_constant_sizes_prove_nothing():
     gaps = audit([0, 0, 0], [{0}, {0}, {0, 1}], sensitive_features=list("aab")).gaps
-    assert (gaps.ci_low == 0).all()
-    assert (gaps.p_value > 0.05).all()
-    with pytest.raises(ValueError, match="a gap needs two"):
-        audit(Y, MASK, sensitive_features=0 * GROUPS)
+    assert gaps.loc["singleton_error"].isna().all()
+    assert (gaps.dropna().ci_low == 0).all()
+    assert (gaps.dropna().p_value > 0.05).all()
 
 
-def test_the_reading_names_the_pair_behind_the_evidence():
-    hits = np.repeat([1, 0, 1, 0, 1, 1, 0], [950, 50, 850, 150, 2, 1, 1])
-    groups = np.repeat(list("ABCD"), [1000, 1000, 2, 2])
-    result = audit(hits, [{1}] * len(hits), sensitive_features=groups)
-    assert result.gaps.loc["coverage", "highest_group"] == "C"
-    assert 'strongest for "A" above "B"' in " ".join(str(result).split())
+@pytest.mark.parametrize(
+    ("groups", "verdict", "words"),
+    [
+        ({"a": (950, 1000), "b": (940, 1000)}, "met", "Target met"),
+        ({"a": (950, 1000), "b": (46, 50)}, "undecided", 'too few rows.*"b"'),
+        ({"a": (9500, 10_000), "b": (80, 100)}, "missed", '^Target missed.*"b"'),
+        ({"a": (790, 1000), "b": (790, 1000)}, "missed", "^Target missed.*79.0%"),
+        ({f"g{i}": (8, 10) for i in range(50)}, "missed", "^Target missed.*all rows"),
+    ],
+)
+def test_the_verdict_on_a_level(groups, verdict, words):
+    result = audit(**hits_of(**groups), confidence_level=0.9)
+    assert (result.verdict, result.passed) == (verdict, verdict != "missed")
+    assert re.search(words, " ".join(result.reading))
+    assert np.isnan(result.targets.rows_needed.item()) == (verdict != "undecided")
 
 
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
-        self.feed(html)
+@pytest.mark.parametrize(
+    "target", [{"confidence_level": 0.9}, {"max_gap": {"coverage": 0.06}}]
+)
+def test_the_rows_that_would_tell_do_tell(target):
+    def with_rows(times):
+        groups = {"a": (95 * times, 100 * times), "b": (92 * times, 100 * times)}
+        return audit(**hits_of(**groups), **target)
 
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attrs if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
+    needed = with_rows(1).targets.rows_needed.item()
+    assert f"about {needed:,.0f} rows" in " ".join(with_rows(1).reading)
+    assert with_rows(int(np.ceil(needed / 200))).verdict == "met"
+    assert with_rows(int(0.85 * needed / 200)).verdict == "undecided"
 
 
-def test_names_stay_text_in_every_form_and_the_page_stands_alone(tmp_path):
-    names = [
-        "<script>alert('é')</script>",
-        r'$\bad{x$ "q"',
-        "{0} " + "long " * 20 + "name",
-    ]
-    result = audit(Y, MASK, sensitive_features=np.array(names)[GROUPS])
-    result.to_html(tmp_path / "audit.html")
-    page = Page((tmp_path / "audit.html").read_text(encoding="utf-8"))
-    assert [source[:11] for source in page.sources] == ["data:image/"] * 2
-    assert not plt.get_fignums()
-    for form in (page, Page(result._repr_html_())):
-        assert "script" not in form.tags
-        assert all(name in form.text for name in names)
-    assert all(name in str(result) for name in names)
-    assert "Coverage differs between groups by more than chance" in str(result)
+def test_the_verdict_on_gaps():
+    rows = hits_of(a=(950, 1000), b=(800, 1000))
+    assert audit(**rows).passed is None
+    assert audit(**rows, max_gap=0.05).verdict == "met"
+    assert audit(**rows, max_gap={"coverage": 0.16}).verdict == "undecided"
+    result = audit(**rows, max_gap={"set_size": 0.05, "coverage": 0.05})
+    assert result.targets.verdict.to_dict() == {"set_size": "met", "coverage": "missed"}
+    assert pickle.loads(pickle.dumps(result)).passed is False
+    assert result.reading[0].startswith("Target missed: the gap in coverage")
+    assert sum("leaves out" in line for line in result.reading) == 1
+
+
+def test_the_level_is_asked_of_whole_groups():
+    rows = hits_of(a=(950, 1000), b=(950, 1000))
+    result = audit(**rows, control_features=rows["y_true"], confidence_level=0.9)
+    assert result.verdict == "met"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"sensitive_features": 0 * GROUPS}, "a gap needs two"),
+        ({"control_features": GROUPS}, "share a value of control_features"),
+        ({"control_features": PROBA[:, 0]}, "^control_features looks continuous"),
+        ({"control_features": "age"}, "Pass the column itself"),
+        ({"groups": GROUPS[1:]}, "groups has 899 rows"),
+        ({"groups": pd.Series(Y)[::-1], "y_true": pd.Series(Y)}, "different orders"),
+        ({"confidence_level": 90}, "confidence_level"),
+        ({"max_gap": -1}, "max_gap"),
+        ({"max_gap": {"coverage": 5}}, "max_gap for coverage"),
+        ({"max_gap": {"size": 1}}, "A key of max_gap"),
+        ({"y_true": None, "confidence_level": 0.9}, "without the true labels"),
+        ({"y_true": None, "max_gap": {"label_set_size": 1}}, "without the true labels"),
+        ({"y_true": None, "y_pred": MASK[:0]}, "no rows"),
+        ({"y_pred": da.from_array(MASK)}, "y_pred is a Dask"),
+    ],
+)
+def test_bad_input_is_refused(changes, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        audit(**{"y_true": Y, "y_pred": MASK, "sensitive_features": GROUPS} | changes)

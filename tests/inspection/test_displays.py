@@ -9,6 +9,7 @@ from fair_mapie import FairConformalClassifier
 from fair_mapie.inspection import (
     GapDecompositionDisplay,
     GroupMetricsDisplay,
+    LabelMetricsDisplay,
     SetSizeDistributionDisplay,
     TradeOffDisplay,
     audit,
@@ -51,6 +52,18 @@ def test_group_metrics(table, clf):
         display.plot(axes[0])
 
 
+def test_label_metrics(table, clf):
+    X, y, groups = table
+    display = LabelMetricsDisplay.from_estimator(clf, X, y, sensitive_features=groups)
+    expected = audit(y, clf.predict_mask(X), sensitive_features=groups).by_label
+    assert [text.get_text() for text in display.ax_[1].get_legend().texts] == ["a", "b"]
+    names = np.array([text.get_text() for text in display.ax_[0].get_yticklabels()])
+    for ax, column in zip(display.ax_, ["coverage", "mean_set_size"], strict=True):
+        for line, group in zip(ax.lines, "ab", strict=True):
+            labels = names[np.round(line.get_ydata()).astype(int)]
+            assert_allclose(line.get_xdata(), expected[column].unstack()[group][labels])
+
+
 def test_size_distribution(table, clf):
     X, y, _ = table
     display = SetSizeDistributionDisplay.from_estimator(
@@ -58,7 +71,8 @@ def test_size_distribution(table, clf):
     )
     sizes = clf.predict_mask(X).sum(axis=1).reshape(-1, 10)
     assert_allclose(display.ax_.lines[-1].get_xdata(), sizes.mean(axis=0))
-    heights = display.ax_.containers[3].datavalues
+    bars = display.ax_.patches[3].get_data()
+    heights = bars.baseline - bars.values[::2]
     assert_allclose(
         heights / heights.sum(), np.bincount(sizes[:, 3], minlength=5) / 150
     )

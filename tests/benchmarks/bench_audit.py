@@ -1,0 +1,46 @@
+"""How often the audit's intervals hold, raise a false alarm, and find a gap.
+
+Run with ``python -m tests.benchmarks.bench_audit``.
+"""
+
+from itertools import product
+
+import pandas as pd
+
+from tests.inspection.simulation import Population
+
+N_RUNS = 400
+COUNTS = [[30, 30], [30, 3000], [3000, 3000], [30, 100, 300, 1000, 3000]]
+PEOPLE = [(1, 1), (5, 1), (5, 0.6)]
+
+
+def validity():
+    for counts, n_labels, (n_rows, alike), gap in product(
+        COUNTS, [2, 20], PEOPLE, [0, 0.2]
+    ):
+        population = Population(counts, n_labels, 0.9, gap, gap, n_rows, alike)
+        holds, found = population.simulate(N_RUNS)
+        yield {
+            "groups": counts,
+            "labels": n_labels,
+            "rows a person": n_rows,
+            "alike": alike,
+            "gap": gap,
+            "worst interval holds": holds.mean().min(),
+            "all hold": holds.all(axis=1).mean(),
+            "false alarms": None if gap else found.any(axis=1).mean(),
+        }
+
+
+def power():
+    for coverage in [0.95, 0.9, 0.8]:
+        population = Population([1000, 1000], 2, coverage, 0.1, 0, full_rate=0)
+        # Without sets of both labels, the hit rate is the coverage.
+        population.sizes[:] = [1, 0]
+        found = population.simulate(5 * N_RUNS)[1]["label_coverage"]
+        yield {"coverage": coverage, "10 points less is found": found.mean()}
+
+
+if __name__ == "__main__":
+    for rows in (power(), validity()):
+        print(pd.DataFrame(rows).to_string(index=False), flush=True)

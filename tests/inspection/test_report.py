@@ -1,0 +1,175 @@
+from base64 import b64decode
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+from fair_mapie.inspection import audit
+from tests.helpers import draw
+from tests.inspection.simulation import Population
+
+PROBA, Y, GROUPS = draw(np.random.default_rng(0), 900, n_groups=3)
+MASK = PROBA > 0.25
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.html, self.tags, self.plots, self.text = html, set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        for source in (value for name, value in attrs if name in ("src", "href")):
+            svg = b64decode(source.removeprefix("data:image/svg+xml;base64,"))
+            self.plots.append(" ".join(ElementTree.fromstring(svg).itertext()))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def page_of(tmp_path):
+    def write(result):
+        result.to_html(tmp_path / "audit.html")
+        return Page((tmp_path / "audit.html").read_text(encoding="utf-8"))
+
+    return write
+
+
+def sets_of(*kinds):
+    """Return an audit of rows given as (count, group, true label, set)."""
+    counts, *columns = zip(*kinds, strict=True)
+    groups, y, sets = (pd.Series(column).repeat(counts) for column in columns)
+    return audit(y, sets, sensitive_features=groups)
+
+
+def test_misses_that_cancel_between_labels_lead_the_reading():
+    result = sets_of(
+        *[(850, "A", "no", {"no"}), (150, "A", "no", {"yes"})],
+        *[(950, "B", "no", {"no"}), (50, "B", "no", {"yes"})],
+        *[(475, "A", "yes", {"yes"}), (25, "A", "yes", {"no"})],
+        *[(375, "B", "yes", {"yes"}), (125, "B", "yes", {"no"})],
+    )
+    assert result.gaps.difference["coverage"] == 0
+    assert result.reading[0].startswith(
+        'Among cases with the true label "yes", the set leaves out the true label '
+        '25.0% of the time for "B", against 5.0% for "A".'
+    )
+
+
+def test_the_larger_harm_comes_first():
+    both = {"no", "yes"}
+    result = sets_of(
+        *[
+            (400, "F", "yes", {"yes"}),
+            (600, "F", "yes", both),
+            (1000, "F", "no", {"no"}),
+        ],
+        *[(700, "M", "yes", {"yes"}), (300, "M", "yes", both), (300, "M", "no", both)],
+        *[(1700, "M", "no", {"no"}), (150, "M", "no", {"yes"})],
+    )
+    assert (
+        'decides nothing, 60.0% of the time for "F", against 30.0%' in result.reading[0]
+    )
+    assert 'wrong 5.9% of the time for "M", against 0.0%' in " ".join(
+        result.reading[1:]
+    )
+
+
+def test_the_reading_names_the_pair_behind_the_evidence():
+    result = sets_of(
+        *[
+            (950, "A", 1, {1}),
+            (50, "A", 0, {1}),
+            (850, "B", 1, {1}),
+            (150, "B", 0, {1}),
+        ],
+        *[(2, "C", 1, {1}), (1, "D", 1, {1}), (1, "D", 0, {1})],
+    )
+    assert result.gaps.loc["coverage", "highest_group"] == "C"
+    assert '15.0% of the time for "B", against 5.0% for "A"' in result.reading[0]
+    assert result.reading[-1].startswith("2 of the 4 groups had fewer than 30 rows")
+
+
+@pytest.mark.parametrize(
+    ("full", "words"), [(True, "hold every label"), (False, "are empty")]
+)
+def test_useless_sets_are_called_so(full, words):
+    result = audit(Y, np.full_like(MASK, full), sensitive_features=GROUPS)
+    assert result.reading[0].startswith(f"100.0% of the sets {words}")
+    mask = np.where((GROUPS == 1)[:, None], full, MASK)
+    result = audit(Y, mask, sensitive_features={"site": GROUPS})
+    assert f'Most sets {words} for site "1".' in result.reading
+
+
+def test_the_reading_stays_short_and_speaks_of_each_attribute():
+    rng = np.random.default_rng(0)
+    groups = pd.DataFrame(rng.integers(2, size=(20_000, 3)), columns=list("abc"))
+    proba, y, _ = draw(rng, 20_000, 100, groups=groups.to_numpy() @ [3, 0.5, 0.3])
+    result = audit(y, proba > 0.03, sensitive_features=groups, intersect=False)
+    assert (result.gaps_by_attribute.ci_low > 0).sum() > 6
+    assert len(result.reading) <= 9
+    assert len(str(result).splitlines()) < 60
+    assert all(f'for {name} "' in " ".join(result.reading) for name in groups)
+
+
+def test_names_stay_text_in_every_form_and_the_page_stands_alone(page_of):
+    names = [
+        "<script>alert('é女')</script>",
+        r'$\bad{x$ "q"',
+        "{0} " + "long " * 20 + "name",
+    ]
+    labels = np.array([*names, "bell\a\x00", "z"], dtype=object)
+    result = audit(
+        labels[Y],
+        MASK,
+        labels=labels,
+        sensitive_features={"<script>": np.array(names)[GROUPS]},
+        confidence_level=0.8,
+    )
+    page = page_of(result)
+    assert len(page.plots) == 3
+    assert all("Target 0.8" in plot for plot in page.plots[:2])
+    assert all(name in page.plots[1] for name in [names[1], r"bell\x07\x00"])
+    assert "\x00" not in page.html
+    assert not plt.get_fignums()
+    for form in (page, Page(result._repr_html_())):
+        assert "script" not in form.tags
+        assert all(name in form.text for name in names)
+    assert all(name in str(result) for name in names)
+
+
+def test_a_page_for_each_attribute_without_labels_and_with_controls(page_of):
+    params = {
+        "sensitive_features": {"site": GROUPS, "odd": np.arange(900) % 2 == 1},
+        "intersect": False,
+        "control_features": np.arange(900) < 400,
+        "groups": np.arange(900) // 2,
+    }
+    page = page_of(audit(Y, MASK, **params))
+    assert len(page.plots) == 4
+    assert "Each true label, by odd" in page.text
+    assert len(page_of(audit(None, MASK, **params)).plots) == 2
+
+
+def test_a_page_of_1000_groups_shows_the_one_that_stands_out(page_of):
+    rows = Population([400, *[20] * 999], 4, coverage_gap=0.8).draw(
+        np.random.default_rng(0)
+    )
+    rows["sensitive_features"] = [f"g{999 - g}" for g in rows["sensitive_features"]]
+    page = page_of(audit(**rows))
+    assert len(page.html) < 1e6
+    assert "the 30 of 1,000" in page.text
+    assert all("g999" in plot for plot in page.plots)
+
+
+def test_a_page_of_10000_classes_is_small(page_of):
+    rng = np.random.default_rng(0)
+    mask = np.arange(10_000) < rng.integers(10_000, size=(600, 1))
+    y = rng.integers(10_000, size=600)
+    result = audit(y, mask, sensitive_features=GROUPS[:600], labels=range(10_000))
+    assert len(page_of(result).html) < 1e6
