@@ -9,10 +9,11 @@ from sklearn.utils import Tags
 
 from fair_mapie._inputs import (
     check_classes,
-    is_unnamed,
+    column_names,
     match_columns,
     preview,
     read_probabilities,
+    take_columns,
     top_columns,
 )
 from fair_mapie._typing import Data, Floats
@@ -63,7 +64,7 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         self : object
             The classifier.
         """
-        self.columns_ = _column_names(X)
+        self.columns_ = column_names(X) or []
         return self
 
     def predict_proba(self, X: Data) -> Floats:
@@ -81,10 +82,10 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         """
         classes = check_classes(self.classes, "classes")
         if (names := match_columns(X, classes, "X")) is not None:
-            X = X[names]
+            X = take_columns(X, names)
         else:
             X = self._in_known_order(X)
-            given, seen = _column_names(X), getattr(self, "columns_", [])
+            given, seen = column_names(X) or [], getattr(self, "columns_", [])
             if given and seen and given != seen:
                 raise ValueError(
                     f"X has the columns {preview(given)}, but calibration used "
@@ -108,8 +109,8 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         return self.classes_[top_columns(self.predict_proba(X))]
 
     def _in_known_order(self, X: Data) -> Data:
-        given, seen = _column_names(X), getattr(self, "columns_", [])
-        return X[seen] if given != seen and set(given) == set(seen) else X
+        given, seen = column_names(X) or [], getattr(self, "columns_", [])
+        return take_columns(X, seen) if given != seen and set(given) == set(seen) else X
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -132,8 +133,3 @@ def keep_column_order(model: Any, X: Data) -> Data:
     """Put saved probabilities in the order of an earlier calibration, if any."""
     is_saved = isinstance(model, PrecomputedProbabilities)
     return model._in_known_order(X) if is_saved else X
-
-
-def _column_names(X: Data) -> list[Any]:
-    columns = getattr(X, "columns", ())
-    return [] if is_unnamed(columns) else list(columns)

@@ -7,7 +7,16 @@ from fair_mapie._inputs.columns import (
     preview,
     read_column,
 )
-from fair_mapie._inputs.containers import category_order, take_rows
+from fair_mapie._inputs.containers import (
+    as_array,
+    category_order,
+    column_names,
+    frame_columns,
+    is_lazy,
+    is_unnamed,
+    take_columns,
+    take_rows,
+)
 from fair_mapie._inputs.groups import (
     Groups,
     check_groups_given,
@@ -18,8 +27,8 @@ from fair_mapie._inputs.labels import (
     check_classes,
     check_target,
     encode_labels,
-    is_unnamed,
     match_columns,
+    read_labels,
 )
 from fair_mapie._inputs.parameters import (
     check_levels,
@@ -44,6 +53,7 @@ from fair_mapie._inputs.sets import (
 __all__ = [
     "Groups",
     "add_absent_labels",
+    "as_array",
     "category_order",
     "check_aligned",
     "check_classes",
@@ -54,21 +64,26 @@ __all__ = [
     "check_row_by_row",
     "check_target",
     "choose_groups",
+    "column_names",
     "count_labels",
     "describe_key",
     "encode_groups",
     "encode_labels",
     "factorize",
+    "frame_columns",
+    "is_lazy",
     "is_unnamed",
     "make_generator",
     "match_columns",
     "predict_proba",
     "preview",
     "read_column",
+    "read_labels",
     "read_probabilities",
     "read_sets",
     "read_truth_and_sets",
     "row_blocks",
+    "take_columns",
     "take_rows",
     "top_columns",
 ]

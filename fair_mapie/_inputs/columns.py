@@ -1,25 +1,29 @@
 """One column of labels or groups, in any container."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fair_mapie._inputs.containers import (
+    as_array,
+    check_in_memory,
+    is_column,
+    is_lazy,
+    native_codes,
+)
 from fair_mapie._typing import Data, Ints
 
-
-def as_array(values: Data) -> np.ndarray[Any, Any]:
-    """Convert to an array without turning a list's NaN or numbers into text."""
-    if isinstance(values, list | tuple):
-        return np.asarray(values, dtype=object)
-    return np.asarray(values)
+# A longer list of Series holds rows, as from `iterrows`, or time series.
+MAX_LISTED_COLUMNS = 32
 
 
 def read_column(values: Data, name: str) -> np.ndarray[Any, Any]:
     """Return `values` with shape (n,)."""
-    column = as_array(values)
+    column = as_array(values, name)
     if column.ndim == 2 and column.shape[1] == 1:
         return column[:, 0]
     if column.ndim != 1:
@@ -32,34 +36,48 @@ def read_column(values: Data, name: str) -> np.ndarray[Any, Any]:
 
 def factorize(values: Data, name: str) -> tuple[Ints, list[Any]]:
     """Return each row's code, and the sorted distinct values that the codes index."""
-    if isinstance(values, pd.Series | pd.Categorical) and not isinstance(
-        values.dtype, np.dtype
-    ):
-        # Categoricals and Arrow strings factorize far faster than their objects.
-        codes, uniques = pd.factorize(values)
-        order, uniques = _factorize_sorted(np.asarray(uniques, dtype=object))
+    if (coded := native_codes(values)) is not None:
+        codes, uniques = coded
+        order, uniques = _factorize_sorted(uniques, name)
         codes = np.append(order, -1)[codes]
     else:
         column = read_column(values, name)
         if column.dtype.kind == "i" and _is_compact(column):
             return _factorize_compact(column)
-        codes, uniques = _factorize_sorted(column)
+        codes, uniques = _factorize_sorted(column, name)
     if n_missing := np.count_nonzero(codes < 0):
         raise ValueError(
             f"{name} has {n_missing} missing value(s). Drop those rows, or fill them "
             "with a value of their own, such as 'unknown'."
         )
-    return codes, [
-        v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v
-        for v in uniques
-    ]
+    return codes, to_list(uniques)
 
 
-def _factorize_sorted(column: Data) -> tuple[Ints, Data]:
-    try:
+def to_list(values: Iterable[Any]) -> list[Any]:
+    """Return values that compare and hash alike, whichever container they came from."""
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "OMm":
+        return values.tolist()
+    return [_to_python(v) if isinstance(v, np.generic) else v for v in values]
+
+
+def _to_python(value: np.generic) -> Any:
+    # `item` turns nanoseconds into an integer.
+    if isinstance(value, np.datetime64) and value.dtype != "datetime64[D]":
+        return pd.Timestamp(value)
+    return pd.Timedelta(value) if isinstance(value, np.timedelta64) else value.item()
+
+
+def _factorize_sorted(column: Data, name: str) -> tuple[Ints, Data]:
+    with suppress(TypeError):  # Some values, such as enums, have no order.
         return pd.factorize(column, sort=True)
-    except TypeError:  # Values without an order, such as enums.
+    try:
         return pd.factorize(column)
+    except TypeError as error:
+        raise ValueError(
+            f"{name} must hold one value for each row, such as a number or a text, but "
+            f"holds collections ({error}). Give each row a single value; multi-label "
+            "data is not supported."
+        ) from error
 
 
 def _is_compact(column: Ints) -> bool:
@@ -74,7 +92,7 @@ def _factorize_compact(column: Ints) -> tuple[Ints, list[Any]]:
 
 
 def check_aligned(**inputs: Data) -> None:
-    """Refuse pandas inputs whose indexes hold the same keys in different orders."""
+    """Refuse lazy inputs, and indexes with the same keys in different orders."""
     for (name_a, a), (name_b, b) in combinations(_indexes(inputs), 2):
         if (len(a), a.nlevels) != (len(b), b.nlevels) or a.equals(b):
             continue
@@ -93,6 +111,16 @@ def _indexes(inputs: Mapping[str, Data]) -> Iterator[tuple[str, pd.Index]]:
             yield name, value.index
         elif isinstance(value, Mapping):
             yield from _indexes({f"{name}[{k!r}]": v for k, v in value.items()})
+        elif is_list_of_columns(value):
+            yield from _indexes({f"{name}[{i}]": v for i, v in enumerate(value)})
+        elif value is not None:
+            check_in_memory(value, name)
+
+
+def is_list_of_columns(data: Data) -> bool:
+    """Tell a list of Series from other lists, which hold rows."""
+    is_list = isinstance(data, list | tuple) and 0 < len(data) <= MAX_LISTED_COLUMNS
+    return is_list and all(is_column(item) or is_lazy(item) for item in data)
 
 
 def describe_key(key: object) -> str:
@@ -103,7 +131,5 @@ def describe_key(key: object) -> str:
 def preview(values: Iterable[object], limit: int = 10) -> str:
     """List the first few values for a message."""
     items: Sequence[object] = list(values)
-    shown = ", ".join(
-        repr(v.item() if isinstance(v, np.generic) else v) for v in items[:limit]
-    )
+    shown = ", ".join(map(repr, to_list(items[:limit])))
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"

@@ -1,14 +1,17 @@
 """What a container holds: its values, columns, rows and categories.
 
-pandas is read directly, because narwhals refuses repeated column names and knows no
-index. Every other library's frames and columns are read through narwhals.
+pandas is read directly, because narwhals refuses repeated column names. Every other
+library's frames and columns are read through narwhals.
 """
 
+import sys
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.utils import indexable
 
 from fair_mapie._compat import safe_indexing
@@ -30,6 +33,108 @@ def _wrap(data: Data) -> Data:
     return nw.from_native(data, allow_series=True, pass_through=True)
 
 
+def is_lazy(data: Data) -> bool:
+    """Tell whether `data` is a Dask collection."""
+    return hasattr(data, "__dask_graph__")
+
+
+def check_in_memory(data: Data, name: str) -> None:
+    """Refuse lazy data: computed apart, two columns may not list the same rows."""
+    if is_lazy(data):
+        raise TypeError(
+            f"{name} is a Dask collection, but this call needs all its inputs in "
+            "memory. Call `.compute()` once, on the whole frame, and take every input "
+            "from the result. Only predict_mask and the metrics take Dask, and then "
+            "for every input."
+        )
+    if isinstance(_wrap(data), nw.LazyFrame):
+        raise TypeError(
+            f"{name} is a lazy {type(data).__name__}. Collect the whole frame once, "
+            "and take every input from the result."
+        )
+
+
+def as_array(data: Data, name: str, *, mixed: bool = True) -> np.ndarray[Any, Any]:
+    """Convert to an array in which missing values stay missing.
+
+    With `mixed`, a list's items keep their types: NumPy would turn NaN beside text
+    into text.
+    """
+    if type(data) is np.ndarray:
+        return data
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        return np.where(data.mask, np.array(None), data.data)
+    if isinstance(data, list | tuple):
+        if data and _is_tensor(data[0]):
+            return np.array([as_array(item, name) for item in data])
+        return np.asarray(data, dtype=object if mixed else None)
+    check_in_memory(data, name)
+    data = _wrap(data)
+    if isinstance(data, nw.DataFrame):
+        return np.array([as_array(column, name) for column in data.iter_columns()]).T
+    if isinstance(data, nw.Series):
+        # Arrow's own conversion gives a null the value of some category.
+        values = data.to_numpy()
+        if data.null_count():
+            return np.where(data.is_null().to_numpy(), np.array(None), values)
+        return values
+    if _is_tensor(data):
+        # NumPy has no bfloat16.
+        return (data.float() if "bfloat" in str(data.dtype) else data).numpy(force=True)
+    return data.toarray() if sparse.issparse(data) else np.asarray(data)
+
+
+def _is_tensor(data: Data) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(data, torch.Tensor)
+
+
+def is_column(data: Data) -> bool:
+    """Tell whether `data` is a frame library's column."""
+    return isinstance(_wrap(data), pd.Series | pd.Index | pd.Categorical | nw.Series)
+
+
+def column_name(data: Data) -> Hashable:
+    """Return the name of a frame library's column, or None."""
+    data = _wrap(data)
+    if isinstance(data, nw.Series):
+        return data.name or None
+    return data.name if isinstance(data, pd.Series | pd.Index) else None
+
+
+def column_names(data: Data) -> list[Any] | None:
+    """Return the names of a frame's columns, or None if it is no frame or has none."""
+    data = _wrap(data)
+    if not isinstance(data, pd.DataFrame | nw.DataFrame) or is_unnamed(data.columns):
+        return None
+    return list(data.columns)
+
+
+def is_unnamed(columns: Data) -> bool:
+    """Tell whether these are the numbers that pandas gives to unnamed columns."""
+    is_range = isinstance(columns, pd.RangeIndex)
+    return is_range and columns.start == 0 and columns.step == 1
+
+
+def frame_columns(data: Data) -> list[tuple[Hashable, Data]] | None:
+    """Return the name and the values of each column, or None if it is no frame."""
+    data = _wrap(data)
+    if isinstance(data, pd.MultiIndex):
+        data = data.to_frame(index=False, allow_duplicates=True)
+    if isinstance(data, nw.DataFrame):
+        return [(column.name, column.to_native()) for column in data.iter_columns()]
+    return list(data.items()) if isinstance(data, pd.DataFrame) else None
+
+
+def take_columns(frame: Data, names: Sequence[Hashable]) -> Data:
+    """Return a frame with these columns, in this order."""
+    frame = _wrap(frame)
+    if isinstance(frame, nw.DataFrame):
+        place = {name: i for i, name in enumerate(list[Hashable](frame.columns))}
+        return frame[:, [place[name] for name in names]].to_native()
+    return frame.loc[:, list(names)]
+
+
 def take_rows(X: Data, rows: Ints) -> Data:
     """Return the rows at these positions, in the same kind of container."""
     wrapped = _wrap(X)
@@ -38,16 +143,40 @@ def take_rows(X: Data, rows: Ints) -> Data:
     return safe_indexing(indexable(X)[0], rows)
 
 
+def native_codes(values: Data) -> tuple[Ints, np.ndarray[Any, Any]] | None:
+    """Let a library code its own text or categories, far faster than their objects.
+
+    Return each row's position among the values that occur, or -1 if it is missing,
+    and those values. Return None for any other column.
+    """
+    column = _typed_column(values)
+    dtype = getattr(column, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype | pd.StringDtype):
+        codes, uniques = pd.factorize(column)
+        return codes, np.asarray(uniques, dtype=object)
+    if not isinstance(dtype, nw.String | nw.Categorical | nw.Enum):
+        return None
+    used = column.drop_nulls().unique().to_list()
+    if not used or not all(isinstance(value, str) for value in used):
+        return None
+    coded = column.cast(nw.String).replace_strict(
+        used, list(range(len(used))), return_dtype=nw.Int64
+    )
+    return coded.fill_null(-1).to_numpy(), np.array(used, dtype=object)
+
+
+def is_categorical(values: Data) -> bool:
+    """Tell whether a column's type lists its possible values."""
+    dtype = getattr(_typed_column(values), "dtype", None)
+    return isinstance(dtype, pd.CategoricalDtype | nw.Categorical | nw.Enum)
+
+
 def category_order(values: Data) -> list[Any] | None:
     """Return the categories of an ordered categorical column, used or not."""
-    column = _wrap(values)
-    if isinstance(column, pd.DataFrame | nw.DataFrame) and column.shape[1] == 1:
-        column = column[:, 0] if isinstance(column, nw.DataFrame) else column.iloc[:, 0]
+    column = _typed_column(values)
     dtype = getattr(column, "dtype", None)
     if isinstance(dtype, pd.CategoricalDtype):
         return dtype.categories.tolist() if dtype.ordered else None
-    if isinstance(dtype, pd.ArrowDtype):
-        return category_order(nw.dependencies.get_pyarrow().array(column))
     if isinstance(dtype, nw.Enum):
         return list(dtype.categories)
     # The order of a polars Categorical is only that in which its values turned up.
@@ -58,3 +187,14 @@ def category_order(values: Data) -> list[Any] | None:
     ):
         return column.cat.get_categories().to_list()
     return None
+
+
+def _typed_column(values: Data) -> Data:
+    """Return the column, or a frame's only one, in the form that shows its type."""
+    if isinstance(values, np.ndarray):
+        return values
+    if (columns := frame_columns(values)) and len(columns) == 1:
+        values = columns[0][1]
+    if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
+        values = nw.dependencies.get_pyarrow().array(values)
+    return _wrap(values)

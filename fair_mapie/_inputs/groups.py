@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,25 @@ import pandas as pd
 from scipy import sparse
 
 from fair_mapie._compat import count_rows, safe_indexing
-from fair_mapie._inputs.columns import as_array, check_aligned, factorize, preview
+from fair_mapie._inputs.columns import (
+    check_aligned,
+    factorize,
+    is_list_of_columns,
+    preview,
+    to_list,
+)
+from fair_mapie._inputs.containers import (
+    as_array,
+    category_order,
+    check_in_memory,
+    column_name,
+    column_names,
+    frame_columns,
+    is_categorical,
+    is_column,
+    take_columns,
+)
+from fair_mapie._inputs.spelling import check_spellings
 from fair_mapie._typing import Data, Ints
 
 MAX_FLOAT_CODES = 20
@@ -20,11 +38,16 @@ MAX_SPARSE_GROUPS = 1_000
 
 @dataclass(frozen=True)
 class Groups:
-    """Each row's group, as a position in `keys`. Intersections have tuple keys."""
+    """Each row's group, as a position in `keys`. Intersections have tuple keys.
+
+    Keys are sorted, but those of an ordered categorical follow its categories, which
+    `orders` holds under the attribute's name.
+    """
 
     codes: Ints
     keys: list[Any]
     names: tuple[Hashable, ...]
+    orders: Mapping[Hashable, list[Any]] = field(default_factory=dict)
 
     @property
     def index(self) -> pd.Index:
@@ -45,7 +68,9 @@ class Groups:
             return [self]
         attributes = []
         for i, name in enumerate((like or self).names):
-            codes, values = factorize([key[i] for key in keys], "sensitive_features")
+            column = pd.Series([key[i] for key in keys], dtype=object)
+            order = (like or self).orders.get(name)
+            codes, values = _in_order(*factorize(column, "sensitive_features"), order)
             attributes.append(Groups(codes[self.codes], values, (name,)))
         return attributes
 
@@ -57,7 +82,8 @@ class Groups:
         if (lookup < 0).any():
             both = [*known.keys, *keys]
             for values in zip(*both, strict=True) if len(self.names) > 1 else [both]:
-                _check_spellings(dict.fromkeys(values), "sensitive_features")
+                distinct = dict.fromkeys(values)
+                check_spellings(distinct, "sensitive_features", fold_case=True)
         return lookup[self.codes]
 
     def including(self, other: Groups) -> Groups:
@@ -95,7 +121,7 @@ class Groups:
 
 def _differ(a: tuple[Hashable, ...], b: tuple[Hashable, ...]) -> bool:
     """Tell whether both have named columns, and the names differ."""
-    named = all(isinstance(name, str) and name for name in (*a, *b))
+    named = all(isinstance(name, str | tuple) and name for name in (*a, *b))
     return named and set(a) != set(b)
 
 
@@ -113,20 +139,25 @@ def encode_groups(sensitive_features: Data, n_rows: int) -> Groups:
     if isinstance(sensitive_features, Groups):
         return sensitive_features
     check_groups_given(sensitive_features)
+    check_aligned(sensitive_features=sensitive_features)
     columns = _split_columns(sensitive_features)
     if not columns:
         raise ValueError("sensitive_features has no columns: pass each row's group.")
     names = tuple(name for name, _ in columns)
-    encoded = [_encode_column(values, name, n_rows) for name, values in columns]
+    encoded, orders = [], {}
+    for name, column in columns:
+        if order := category_order(column):
+            orders[name] = order
+        encoded.append(_in_order(*_encode_column(column, name, n_rows), order))
     if len(encoded) == 1:
-        return Groups(*encoded[0], names)
+        return Groups(*encoded[0], names, orders)
     codes: Ints = np.zeros(n_rows, dtype=np.intp)
     keys: list[tuple[Any, ...]] = [()]
     for column_codes, values in encoded:
         width = len(values)
         codes, pairs = factorize(codes * width + column_codes, "sensitive_features")
         keys = [(*keys[pair // width], values[pair % width]) for pair in pairs]
-    return Groups(codes, keys, names)
+    return Groups(codes, keys, names, orders)
 
 
 def choose_groups(X: Data, sensitive_features: Data, sensitive_columns: Data) -> Data:
@@ -155,7 +186,14 @@ def _same_rows(a: Groups, b: Groups) -> bool:
 
 def _select_columns(X: Data, sensitive_columns: Data) -> dict[Hashable, Data]:
     """Take the columns of X that `sensitive_columns` gives by name or position."""
-    wanted = np.atleast_1d(np.asarray(sensitive_columns, dtype=object)).tolist()
+    check_in_memory(X, "X")
+    # A tuple may be the name of one column in a frame with several levels.
+    is_one = isinstance(sensitive_columns, str) or (
+        isinstance(sensitive_columns, tuple)
+        and sensitive_columns in (column_names(X) or ())
+    )
+    is_list = np.iterable(sensitive_columns) and not is_one
+    wanted = to_list(sensitive_columns if is_list else [sensitive_columns])
     try:
         return {column: _select_column(X, column) for column in wanted}
     except (LookupError, TypeError, ValueError) as error:
@@ -174,22 +212,39 @@ def _select_column(X: Data, column: Any) -> Data:
         return [row[column] for row in X]
     if sparse.issparse(X):
         return X.tocsc()[:, [column]].toarray()[:, 0]
-    if column in list(getattr(X, "columns", ())):
+    if isinstance(X, Mapping):
         return X[column]
-    return safe_indexing(X, column, axis=1)
+    if (names := column_names(X)) is not None and not isinstance(X, pd.DataFrame):
+        return take_columns(X, [column if column in names else names[column]])
+    return X[column] if column in (names or ()) else safe_indexing(X, column, axis=1)
 
 
 def _split_columns(features: Data) -> list[tuple[Hashable, Data]]:
-    if isinstance(features, Mapping | pd.DataFrame):
+    if isinstance(features, Mapping):
         return list(features.items())
-    if hasattr(features, "columns"):
-        return [(name, features[name]) for name in features.columns]
-    if hasattr(features, "name") or isinstance(features, pd.Categorical):
-        return [(getattr(features, "name", None), features)]
-    table = as_array(features)
+    if (columns := frame_columns(features)) is not None:
+        return columns
+    if is_column(features):
+        return [(column_name(features), features)]
+    if is_list_of_columns(features):
+        names = [column_name(column) for column in features]
+        named = len(features) == 1 or len({*names} - {None}) == len(names)
+        return list(zip(names if named else range(len(names)), features, strict=True))
+    table = as_array(features, "sensitive_features")
     if table.ndim == 2 and table.shape[1] != 1:
         return list(enumerate(table.T))
     return [(None, table)]
+
+
+def _in_order(
+    codes: Ints, keys: list[Any], order: list[Any] | None
+) -> tuple[Ints, list[Any]]:
+    """Put the keys in the order of the categories, and any others after them."""
+    if order is None:
+        return codes, keys
+    place = {category: i for i, category in enumerate(order)}
+    moved = np.argsort([place.get(key, len(place)) for key in keys], kind="stable")
+    return np.argsort(moved)[codes], [keys[i] for i in moved]
 
 
 def _encode_column(values: Data, name: Hashable, n_rows: int) -> tuple[Ints, list[Any]]:
@@ -201,9 +256,9 @@ def _encode_column(values: Data, name: Hashable, n_rows: int) -> tuple[Ints, lis
             "group for each row. (In a search, pass several columns as a DataFrame: "
             "scikit-learn doesn't split a dict into folds.)"
         )
-    if not isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+    if not is_categorical(values):
         _check_discrete(keys, n_rows, where)
-    _check_spellings(keys, where)
+    check_spellings(keys, where, fold_case=True)
     return codes, keys
 
 
@@ -217,14 +272,3 @@ def _check_discrete(keys: list[Any], n_rows: int, where: str) -> None:
             f"{where} looks continuous: it has {len(keys)} distinct floats. Bin it, "
             "for example with pandas.cut, or cast it to integers if these are codes."
         )
-
-
-def _check_spellings(keys: Iterable[Any], where: str) -> None:
-    seen: dict[str, Any] = {}
-    for key in keys:
-        first = seen.setdefault(str(key).strip().casefold(), key)
-        if first is not key:
-            raise ValueError(
-                f"{where} has both {first!r} and {key!r}, which differ only in letter "
-                "case, outer spaces or type. Spell each group one way."
-            )

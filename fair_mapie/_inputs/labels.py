@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fair_mapie._compat import count_rows
-from fair_mapie._inputs.columns import factorize, preview, read_column
+from fair_mapie._inputs.columns import factorize, preview, read_column, to_list
+from fair_mapie._inputs.containers import as_array, column_names, is_column
+from fair_mapie._inputs.spelling import check_not_misspelt, check_spellings
 from fair_mapie._typing import Data, Ints
 
 
@@ -14,17 +15,32 @@ def check_classes(classes: Data, name: str) -> list[Any]:
     """Return the labels of the columns as a list, in their given order."""
     if isinstance(classes, range):
         classes = list(classes)
-    labels: list[Any] = read_column(classes, name).tolist()
+    labels = to_list(read_column(classes, name))
     if len(set(labels)) != len(labels):
         raise ValueError(f"{name} must name each label once; got {preview(labels)}.")
     return labels
 
 
+def read_labels(y: Data, name: str) -> tuple[Ints, list[Any]]:
+    """Return each row's code, and the sorted labels that the codes index."""
+    if not is_column(y):
+        array = as_array(y, name)
+        if array.ndim == 2 and array.shape[1] > 1:
+            raise ValueError(
+                f"{name} must be one column with a label for each row; got shape "
+                f"{array.shape}. If it is one-hot, pass each row's label, such as "
+                f"`np.argmax({name}, axis=1)`. Multi-label data is not supported."
+            )
+        y = array if array.ndim else y
+    return factorize(y, name)
+
+
 def encode_labels(y: Data, classes: Data, name: str = "y") -> Ints:
     """Return the position in `classes` of each label in `y`."""
-    codes, found = factorize(y, name)
+    codes, found = read_labels(y, name)
     position = {label: i for i, label in enumerate(check_classes(classes, "labels"))}
     if unknown := [label for label in found if label not in position]:
+        check_not_misspelt(unknown, name, position, "the known labels")
         raise ValueError(
             f"{name} holds {preview(unknown)}, but the known labels are "
             f"{preview(position)}. No set can hold an unknown label: check its "
@@ -36,8 +52,7 @@ def encode_labels(y: Data, classes: Data, name: str = "y") -> Ints:
 
 def match_columns(table: Data, labels: list[Any], name: str) -> list[Any] | None:
     """Return the column of a frame for each label, or None to match by position."""
-    columns = getattr(table, "columns", None)
-    if columns is None or is_unnamed(columns):
+    if (columns := column_names(table)) is None:
         return None
     # Column names that came back from a file, or from polars, are text.
     by_name = {str(column): column for column in columns} | {c: c for c in columns}
@@ -50,22 +65,21 @@ def match_columns(table: Data, labels: list[Any], name: str) -> list[Any] | None
             f"{preview(labels)}. Make them agree, or pass an array to match by "
             "position."
         )
+    check_not_misspelt(columns, f"The header of {name}", labels, "the labels")
     return None
 
 
-def is_unnamed(columns: Data) -> bool:
-    """Tell whether these are the numbers that pandas gives to unnamed columns."""
-    return isinstance(columns, pd.RangeIndex) and (columns.start, columns.step) == (
-        0,
-        1,
-    )
+def check_target(X: Data, y: Data, known: Data = ()) -> list[Any]:
+    """Check that y has a label for each row, and return the distinct labels.
 
-
-def check_target(X: Data, y: Data) -> list[Any]:
-    """Check that y has a label for each row, and return the distinct labels."""
+    `known` holds the classes of a fitted model, however alike they are spelt.
+    """
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
-    codes, classes = factorize(y, "y")
+    codes, classes = read_labels(y, "y")
     if len(codes) != count_rows(X):
         raise ValueError(f"X has {count_rows(X)} rows, but y has {len(codes)}.")
+    if not set(classes) <= set(to_list(known)):
+        # Case often tells classes apart: letters, genotypes, chemical symbols.
+        check_spellings(classes, "y", fold_case=False)
     return classes

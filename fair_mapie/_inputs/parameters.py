@@ -1,6 +1,6 @@
 """Checks on the estimators' settings."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from numbers import Real
 from typing import Literal
 
@@ -13,6 +13,11 @@ from fair_mapie._typing import Data, Floats, Seed
 
 def check_levels(confidence_level: Data) -> Floats:
     """Return one or several confidence levels with shape (n_levels,)."""
+    if isinstance(confidence_level, Iterator):
+        raise TypeError(
+            f"confidence_level is a {type(confidence_level).__name__}, which can be "
+            "read only once. Pass a list."
+        )
     several = np.iterable(confidence_level) and not isinstance(confidence_level, str)
     levels = list(confidence_level) if several else [confidence_level]
     if not levels or not all(isinstance(v, Real) and 0 < float(v) < 1 for v in levels):

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from fair_mapie._inputs.containers import as_array
 from fair_mapie._typing import Data, Floats, Ints
 
 BLOCK_VALUES = 2**16
@@ -22,13 +24,21 @@ def predict_proba(model: Any, X: Data, params: dict[str, Any]) -> Floats:
 
 def read_probabilities(proba: Data, n_classes: int) -> Floats:
     """Check the shape. `row_blocks` checks the values as it hands them out."""
-    array = np.asarray(proba)
+    array = as_array(proba, "The table of probabilities", mixed=False)
     if array.ndim != 2 or array.shape[1] != n_classes:
         raise ValueError(
             f"The probabilities must have one column for each of the {n_classes} "
             f"classes; got shape {array.shape}."
         )
-    return array
+    if array.dtype.kind in "fiub":
+        return array
+    try:
+        return np.where(pd.isna(array), np.nan, array.astype(object)).astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The probabilities must be numbers ({error}). Pass only the classes' "
+            "columns."
+        ) from error
 
 
 def row_blocks(
@@ -36,6 +46,7 @@ def row_blocks(
 ) -> Iterator[tuple[slice, Floats]]:
     """Yield positions and validated float64 values, block by block.
 
+    A row of zeros, which one-vs-rest trees give, prefers no label: it becomes uniform.
     With `subset`, only those rows are read, and the positions are within it.
     `checked` says that an earlier pass has validated them. If `proba` is a slice of
     the user's rows, `start` is the number of its first row, for the error.
@@ -48,16 +59,28 @@ def row_blocks(
     slack = min(0.01 + 0.0005 * n_classes, 0.75)
     for first in range(0, n_rows, step):
         rows = slice(first, first + step)
-        block = np.ascontiguousarray(
+        block: Floats = np.ascontiguousarray(
             proba[rows if subset is None else subset[rows]], dtype=np.float64
         )
-        # Written so that NaN fails each comparison.
-        if not (
-            checked or (block.min() >= 0 and np.abs(block @ ones - 1).max() <= slack)
-        ):
-            numbers = np.arange(len(proba)) if subset is None else subset
-            raise ValueError(_explain(block, start + numbers[rows], slack))
+        if checked or not _is_valid(block, ones, slack):
+            block = _fill_rows_of_zeros(block)
+            if not (checked or _is_valid(block, ones, slack)):
+                numbers = np.arange(len(proba)) if subset is None else subset
+                raise ValueError(_explain(block, start + numbers[rows], slack))
         yield rows, block
+
+
+def _is_valid(block: Floats, ones: Floats, slack: float) -> bool:
+    # Written so that NaN fails each comparison.
+    return block.min() >= 0 and np.abs(block @ ones - 1).max() <= slack
+
+
+def _fill_rows_of_zeros(block: Floats) -> Floats:
+    # The first column clears most blocks, without a pass over the others.
+    if block[:, 0].all():
+        return block
+    empty = ~block.any(axis=1, keepdims=True)
+    return np.where(empty, 1 / block.shape[1], block) if empty.any() else block
 
 
 def top_columns(proba: Floats) -> Ints:
@@ -88,7 +111,10 @@ def check_row_by_row(
 
 def _explain(block: Floats, numbers: Ints, slack: float) -> str:
     if (bad := ~np.isfinite(block).all(axis=1)).any():
-        cause = "holds NaN or infinity. Check the model's inputs"
+        cause = (
+            "holds NaN or infinity, or a missing value. Check the model's inputs; "
+            "for OneVsRestClassifier, use scikit-learn 1.7 or later"
+        )
     elif (bad := (block < 0).any(axis=1)).any():
         cause = "holds a negative value. If these are logits, apply a softmax"
     else:

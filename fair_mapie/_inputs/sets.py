@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs.columns import check_aligned, factorize, preview
+from fair_mapie._inputs.containers import as_array, category_order, column_names
 from fair_mapie._inputs.labels import (
     check_classes,
     encode_labels,
-    is_unnamed,
     match_columns,
+    read_labels,
 )
+from fair_mapie._inputs.spelling import check_not_misspelt, check_spellings
 from fair_mapie._typing import Bools, Data, Ints
 
 _LISTS_OF_LABELS = (
@@ -31,7 +33,7 @@ def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | Non
         )
     if isinstance(y_pred, list) and len({np.shape(row) for row in y_pred}) > 1:
         raise ValueError(_LISTS_OF_LABELS)
-    array = np.asarray(y_pred)
+    array = as_array(y_pred, "y_pred", mixed=False)
     if _holds_python_sets(array):
         return _from_python_sets(array, known)
     mask = _as_mask(array)
@@ -40,10 +42,9 @@ def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | Non
             f"labels has {len(known)} entries, but the sets have {mask.shape[1]} "
             "columns. Pass the estimator's `classes_`."
         )
-    columns = getattr(y_pred, "columns", None)
-    if columns is None or is_unnamed(columns):
+    if (columns := column_names(y_pred)) is None:
         return mask, known
-    named = check_classes(columns, "The columns of y_pred")
+    named = check_classes(pd.Series(columns, dtype=object), "The columns of y_pred")
     if known is None:
         return mask, named
     if (matched := match_columns(y_pred, known, "y_pred")) is not None:
@@ -58,20 +59,38 @@ def read_truth_and_sets(
     check_aligned(y_true=y_true, y_pred=y_pred)
     mask, known = read_sets(y_pred, labels)
     if known is None:
-        y, known = factorize(y_true, "y_true")
-        if len(known) != mask.shape[1]:
-            raise ValueError(
-                f"The sets have {mask.shape[1]} columns, but y_true has {len(known)} "
-                "distinct labels, so the columns can't be matched to labels. Pass "
-                "labels=estimator.classes_, or give MetricFrame set_metrics(labels)."
-            )
+        y, known = _guess_labels(y_true, mask.shape[1])
     else:
-        if labels is None and _holds_python_sets(np.asarray(y_pred)):
+        if labels is None and column_names(y_pred) is not None:
+            # Most libraries name a column by text, whatever the type of its label.
+            by_text = {str(label): label for label in read_labels(y_true, "y_true")[1]}
+            known = [by_text.get(name, name) for name in known]
+        elif labels is None:
             mask, known = add_absent_labels(mask, known, y_true)
         y = encode_labels(y_true, known, "y_true")
     if len(y) != len(mask):
         raise ValueError(f"y_true has {len(y)} rows, but y_pred has {len(mask)}.")
     return y, mask, known
+
+
+def _guess_labels(y_true: Data, n_columns: int) -> tuple[Ints, list[Any]]:
+    """Take a bare mask's columns for the sorted labels, where nothing else fits."""
+    y, found = read_labels(y_true, "y_true")
+    check_spellings(found, "y_true", fold_case=False)
+    advice = "Pass labels=estimator.classes_, or give MetricFrame set_metrics(labels)."
+    if len(found) != n_columns:
+        raise ValueError(
+            f"The sets have {n_columns} columns, but y_true has {len(found)} distinct "
+            f"labels, so the columns can't be matched to labels. {advice}"
+        )
+    used = set(found)
+    order = [label for label in category_order(y_true) or found if label in used]
+    if order != found:
+        raise ValueError(
+            "The columns of the sets may follow the categories of y_true "
+            f"({preview(order)}) or their sorted order ({preview(found)}). {advice}"
+        )
+    return y, found
 
 
 def count_labels(mask: Bools) -> Ints:
@@ -94,6 +113,7 @@ def _from_python_sets(sets: Data, known: list[Any] | None) -> tuple[Bools, list[
     members = list(chain.from_iterable(sets))
     if known is None:
         known = factorize(members, "y_pred")[1]
+        check_spellings(known, "y_pred", fold_case=False)
     rows = np.repeat(np.arange(len(sets)), [len(row) for row in sets])
     mask = np.zeros((len(sets), len(known)), dtype=bool)
     mask[rows, encode_labels(members, known, "y_pred")] = True
@@ -104,17 +124,18 @@ def add_absent_labels(
     mask: Bools, known: list[Any], y_true: Data
 ) -> tuple[Bools, list[Any]]:
     """Give a column to each true label that has none: no set holds it."""
-    held, spellings = set(known), set(map(str, known))
-    found = factorize(y_true, "y_true")[1]
+    held = set(known)
+    found = read_labels(y_true, "y_true")[1]
     absent = [label for label in found if label not in held]
     unrelated = (
         held and held.isdisjoint(found) and not {*map(type, held)} & {*map(type, found)}
     )
-    if unrelated or any(str(label) in spellings for label in absent):
+    if unrelated:
         raise ValueError(
             f"y_true holds {preview(found)}, but the sets hold {preview(known)}. Give "
             "both the same labels, of the same type; positions are not labels."
         )
+    check_not_misspelt(absent, "y_true", known, "the sets")
     return np.pad(mask, [(0, 0), (0, len(absent))]), known + absent
 
 

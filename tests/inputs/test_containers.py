@@ -2,10 +2,15 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fair_mapie._inputs import category_order, row_blocks, take_rows
+from fair_mapie._inputs import category_order, encode_groups, row_blocks, take_rows
+from fair_mapie.inspection import audit
+from fair_mapie.metrics import coverage_difference, coverage_score, set_size_difference
+from tests.helpers import draw
 
 ORDER = ["low", "mid", "unused", "high"]
 VALUES = ["high", "low", "mid", "low"]
@@ -78,3 +83,81 @@ def test_a_bad_row_keeps_its_number_in_a_slice_or_subset():
     ):
         with pytest.raises(ValueError, match="row 77 "):
             list(blocks)
+
+
+@ordered_columns
+def test_a_bare_mask_needs_labels_if_the_categories_are_not_sorted(column):
+    used = ["low", "mid", "high"]
+    mask = np.array(VALUES)[:, None] == used
+    with pytest.raises(ValueError, match="'low', 'mid', 'high'.*Pass labels="):
+        coverage_score(column, mask)
+    assert coverage_score(column, mask, labels=used) == 1
+
+
+def test_categories_in_sorted_order_need_no_labels():
+    y = pd.Categorical(["b", "a"], ["z", "a", "b"], ordered=True)
+    assert coverage_score(y, [[False, True], [True, False]]) == 1
+
+
+@ordered_columns
+def test_ordered_groups_keep_their_order(column):
+    alone = encode_groups(column, 4)
+    # The first attribute's groups each lack a band, so the pairs don't show the order.
+    both = encode_groups({"site": list("abab"), "band": column}, 4)
+    swapped = encode_groups({"band": VALUES, "site": list("abab")}, 4)
+    assert both.keys == [("a", "mid"), ("a", "high"), ("b", "low")]
+    for groups in (alone, both.apart()[1], swapped.apart(like=both)[1]):
+        assert groups.keys == ["low", "mid", "high"]
+        assert [groups.keys[code] for code in groups.codes] == VALUES
+
+
+def test_the_audit_lists_ordered_groups_in_their_order():
+    proba, y, codes = draw(np.random.default_rng(0), 300, n_groups=4)
+    bands = pd.Categorical.from_codes(codes, ORDER, ordered=True)
+    table = audit(y, proba > 0.1, sensitive_features=bands).by_group
+    assert table.index.tolist() == ORDER
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda path: pq.read_table(path)["sex"],
+        lambda path: pq.read_table(path)["sex"].combine_chunks(),
+        lambda path: pq.read_table(path),
+        lambda path: pd.read_parquet(path, dtype_backend="pyarrow")["sex"],
+        lambda path: pl.read_parquet(path)["sex"],
+    ],
+)
+def test_nulls_in_a_parquet_category_stay_missing(fit, tmp_path, read):
+    sex = pd.Categorical(["F", "M", None] * 500)
+    pd.DataFrame({"sex": sex}).to_parquet(tmp_path / "people")
+    column = read(tmp_path / "people")
+    proba, y, _ = draw(np.random.default_rng(0), 1500, 2)
+    for call in (
+        lambda: fit(proba, y, column, partition="by_group"),
+        lambda: fit(proba, column, classes=["F", "M"]),
+        lambda: set_size_difference(y, proba > 0.3, sensitive_features=column),
+        lambda: coverage_score(column, proba > 0.3),
+    ):
+        with pytest.raises(ValueError, match="has 500 missing"):
+            call()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_tensors_are_read_as_arrays(fit, dtype):
+    torch = pytest.importorskip("torch")
+    proba, y, codes = draw(np.random.default_rng(0), 600, n_groups=4)
+    groups = np.column_stack(np.divmod(codes, 2))
+    tensor = torch.tensor(proba, dtype=getattr(torch, dtype), requires_grad=True)
+    proba = tensor.detach().float().numpy()
+    clf = fit(proba, y, groups, partition="by_group")
+    expected = clf.predict_mask(proba, sensitive_features=groups)
+    gap = coverage_difference(y, expected, sensitive_features=groups)
+    # A loop over batches that extends a list fills it with tensors.
+    for convert in (torch.tensor, lambda values: list(torch.tensor(values))):
+        labels, people = convert(y), convert(groups)
+        clf = fit(tensor, labels, people, partition="by_group")
+        mask = clf.predict_mask(tensor, sensitive_features=people)
+        assert_array_equal(mask, expected)
+        mask = convert(mask)
+        assert coverage_difference(labels, mask, sensitive_features=people) == gap

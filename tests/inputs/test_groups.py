@@ -3,8 +3,10 @@ from enum import Enum
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import GaussianNB
 
 from fair_mapie import FairConformalClassifier
@@ -39,6 +41,13 @@ CONTAINERS = {
     "polars categorical": pl.Series(NAMES, dtype=pl.Categorical),
     "frame": pd.DataFrame(COLUMNS),
     "polars frame": pl.DataFrame(COLUMNS),
+    "arrow": pa.array(NAMES),
+    "arrow table": pa.table(COLUMNS),
+    "arrow batch": pa.record_batch(COLUMNS),
+    "list of series": [pd.Series(FIRST), pl.Series(SECOND)],
+    "list of rows": [row for _, row in pd.DataFrame(COLUMNS).iterrows()],
+    "index of two levels": pd.MultiIndex.from_arrays([FIRST, SECOND]),
+    "times": CODES.astype("datetime64[ns]"),
     "dict": COLUMNS,
     "tuples": list(zip(FIRST, SECOND, strict=True)),
     "matrix": np.column_stack([FIRST, SECOND]),
@@ -83,6 +92,9 @@ def test_intersections_are_tuples_matched_by_column_name(fit):
         (pl.Series("sex", [None, *NAMES[1:]]), "'sex' has 1 missing"),
         (["A", *NAMES[1:]], "'A' and 'a'"),
         (["a ", *NAMES[1:]], "'a' and 'a '"),
+        (["a.", *NAMES[1:]], "'a' and 'a.'"),
+        (pl.LazyFrame(COLUMNS), "Collect the whole frame"),
+        ([pd.Series(FIRST), pd.Series(SECOND)[::-1]], "different orders"),
         (PROBA[:, 0], "continuous.*Bin it"),
         (NAMES[1:], "1199 rows"),
         (None, "sensitive_features"),
@@ -99,7 +111,7 @@ def test_bad_groups_are_refused_and_change_nothing(fit, groups, message):
         lambda: set_size_difference(Y, MASK, sensitive_features=groups),
         lambda: audit(Y, MASK, sensitive_features=groups),
     ):
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises((ValueError, TypeError), match=message):
             call()
     assert_array_equal(clf.predict_mask(PROBA, sensitive_features=NAMES), before)
 
@@ -173,3 +185,44 @@ def test_results_that_cannot_fit_are_refused_with_the_limit(fit):
         fit(proba, y, np.arange(1000), partition="by_group_and_label")
     with pytest.raises(ValueError, match="1,200 groups"):
         audit(Y, MASK, sensitive_features=np.arange(1200))
+
+
+TWO_LEVELS = pd.concat(
+    {"p": pd.DataFrame(PROBA), "who": pd.DataFrame({"a": CODES % 2, "b": CODES // 2})},
+    axis=1,
+).rename(columns=str)
+FLAT = TWO_LEVELS.droplevel(0, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("X", "columns", "groups"),
+    [
+        (TWO_LEVELS, ("who", "a"), CODES % 2),
+        (TWO_LEVELS, [("who", "b"), ("who", "a")], CODES),
+        (FLAT, ("b", "a"), CODES),
+        (FLAT, np.array([6, 5]), CODES),
+        (pl.from_pandas(FLAT), ["b", -2], CODES),
+        (pa.table(FLAT), ["b", 5], CODES),
+    ],
+)
+def test_sensitive_columns_of_any_frame(X, columns, groups):
+    frozen = FrozenEstimator(GaussianNB().fit(X, Y))
+    named = FairConformalClassifier(frozen, "by_group", sensitive_columns=columns)
+    given = FairConformalClassifier(frozen, "by_group")
+    assert_array_equal(
+        named.fit(X, Y).predict_mask(X),
+        given.fit(X, Y, sensitive_features=groups).predict_mask(
+            X, sensitive_features=groups
+        ),
+    )
+    with pytest.raises(ValueError, match="doesn't hold"):
+        named.set_params(sensitive_columns="nobody").fit(X, Y)
+
+
+def test_a_list_of_series_keeps_their_names(fit):
+    frame = pd.DataFrame(COLUMNS)
+    clf = fit(PROBA, Y, [frame["first"], frame["second"]], partition="by_group")
+    assert_array_equal(
+        clf.predict_mask(PROBA, sensitive_features=frame[["second", "first"]]),
+        clf.predict_mask(PROBA, sensitive_features=frame),
+    )

@@ -1,14 +1,18 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.naive_bayes import GaussianNB
 from xgboost import XGBClassifier
 
 from fair_mapie import FairConformalClassifier
 from fair_mapie.exceptions import SmallCellWarning
+from fair_mapie.inspection import audit
 from fair_mapie.metrics import coverage_difference, coverage_score
+from fair_mapie.model_selection import fairness_scorers
 from tests.helpers import SCORES, coverage_margin, covered, draw, ignore_small_cells
 
 
@@ -79,10 +83,16 @@ def test_a_class_with_one_or_two_rows_reaches_training(seed):
     ("y", "message"),
     [
         ([0, 7] * 10, "holds 7, but the known labels"),
-        (["0", "1"] * 10, "holds '0', '1'"),
+        (["0", "1"] * 10, "holds '0' where the known labels have 0.*only in type"),
         ([0, None] * 10, "10 missing"),
         ([0, 1] * 9, "20 rows"),
-        (np.eye(20, 5), "one column"),
+        (np.eye(20, 5), "one column.*one-hot.*argmax"),
+        (pd.get_dummies(np.arange(20) % 5), "one-hot"),
+        (sparse.eye(20, 5), "one-hot"),
+        ([[0], [1, 2]] * 10, "multi-label"),
+        ([{0}, {1, 2}] * 10, "multi-label"),
+        (pl.Series([[0], [1, 2]] * 10), "multi-label"),
+        (np.ma.masked_equal([0, 1] * 10, 1), "10 missing"),
     ],
 )
 def test_bad_labels_are_refused_and_change_nothing(fit, y, message):
@@ -94,3 +104,71 @@ def test_bad_labels_are_refused_and_change_nothing(fit, y, message):
     with pytest.raises(ValueError, match=message):
         clf.conformalize(proba, y)
     assert_array_equal(clf.predict_mask(proba), before)
+
+
+@pytest.mark.parametrize("container", [np.array, list, pd.Series, pl.Series, pa.array])
+@pytest.mark.parametrize("dtype", ["datetime64[ns]", "timedelta64[ns]"])
+def test_times_are_labels_like_any_other(fit, container, dtype):
+    proba, codes, _ = draw(np.random.default_rng(0), 300, 3)
+    classes = (np.arange(3) * 10**15 + 1).astype(dtype)
+    y = container(classes[codes])
+    mask = fit(proba, codes, partition="by_label").predict_mask(proba)
+    clf = fit(proba, y, classes=classes, partition="by_label")
+    assert_array_equal(clf.predict_mask(proba), mask)
+    for labels in (None, classes, clf.classes_):
+        assert coverage_score(y, mask, labels=labels) == covered(mask, codes).mean()
+    plain, timed = (
+        FairConformalClassifier(GaussianNB(), random_state=0).fit(proba, labels)
+        for labels in (codes, y)
+    )
+    assert_array_equal(timed.predict_mask(proba), plain.predict_mask(proba))
+
+
+@pytest.mark.parametrize("typo", [" a", "a ", "a.", "a\N{NO-BREAK SPACE}"])
+def test_a_misspelt_label_is_refused_with_both_spellings(fit, routing, typo):
+    proba, codes, groups = draw(np.random.default_rng(0), 200, 3)
+    good = np.array(list("abc"), dtype=object)[codes]
+    bad = np.where((good == "a") & (groups == 0), typo, good)
+    clf = FairConformalClassifier(GaussianNB(), random_state=0).fit(proba, good)
+    mask = clf.predict_mask(proba)
+    sets = [set(clf.classes_[row]) for row in mask]
+    for call in (
+        lambda: FairConformalClassifier(GaussianNB()).fit(proba, bad),
+        lambda: fit(proba, bad, classes=list("abc")),
+        lambda: clf.conformalize(proba, bad),
+        lambda: fairness_scorers()(clf, proba, bad, sensitive_features=groups),
+        lambda: coverage_score(bad, sets),
+        lambda: coverage_score(bad, mask),
+        lambda: coverage_score(bad, mask, labels=clf.classes_),
+        lambda: coverage_score(bad, pd.DataFrame(mask, columns=clf.classes_)),
+        lambda: coverage_score(["a", "a"], [{"a"}, {typo}]),
+        lambda: audit(bad, sets, sensitive_features=groups),
+    ):
+        with pytest.raises(ValueError, match="spaces or a final full stop") as error:
+            call()
+        assert repr(typo) in str(error.value)
+        assert "'a'" in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("y", "sets", "message"),
+    [
+        ([" a", " b"], [{"a"}, {"b"}], "' a' where the sets have 'a'"),
+        (["Cat", "dog"], [{"cat"}, {"dog"}], "letter case"),
+        (["e\u0301", "b"], [{"\xe9"}, {"b"}], "accents"),
+    ],
+)
+def test_a_label_that_only_looks_new_is_refused(y, sets, message):
+    with pytest.raises(ValueError, match=message):
+        coverage_score(y, sets)
+
+
+def test_a_class_that_is_really_new_counts_as_missed():
+    assert coverage_score(["C", "C++", "C#", "."], [{"C", ""}] * 4) == 0.25
+
+
+def test_classes_may_differ_by_case_or_signs():
+    proba, codes, _ = draw(np.random.default_rng(0), 200, 6)
+    classes = ["", ".", "A+", "A-", "AA", "Aa"]
+    clf = FairConformalClassifier(GaussianNB()).fit(proba, np.array(classes)[codes])
+    assert clf.classes_.tolist() == classes

@@ -1,12 +1,17 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.tree import DecisionTreeClassifier
 
-from fair_mapie import PrecomputedProbabilities
+from fair_mapie import FairConformalClassifier, PrecomputedProbabilities
+from fair_mapie.metrics import coverage_score
 from tests.helpers import (
     PARTITIONS,
     SCORES,
@@ -83,7 +88,7 @@ def test_the_wrong_number_of_columns_is_refused(fit):
         fit(PROBA, Y).predict_mask(PROBA[:, :4])
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 @pytest.mark.parametrize("classes", [list("vwxyz"), [4, 3, 2, 1, 0]], ids=str)
 def test_saved_probabilities_are_matched_by_name(fit, frame, classes):
     columns = dict(zip(map(str, classes), PROBA.T, strict=True))
@@ -122,3 +127,51 @@ def test_other_columns_keep_the_order_of_calibration(fit):
         assert_array_equal(found[1], expected[1])
     with pytest.raises(ValueError, match="Use the same names"):
         clf.predict_mask(reordered.add_prefix("new_"))
+
+
+def test_a_generator_of_levels_is_refused(fit):
+    with pytest.raises(TypeError, match="confidence_level is a generator.*a list"):
+        fit(PROBA, Y, confidence_level=(level for level in [0.8, 0.9]))
+
+
+@pytest.mark.parametrize("partition", PARTITIONS)
+@pytest.mark.parametrize("score", ["lac", "aps"])
+def test_a_row_of_zeros_is_a_uniform_row(fit, partition, score):
+    zeros, uniform = PROBA.copy(), PROBA.copy()
+    zeros[::4], uniform[::4] = 0, 0.2
+    masks = [
+        fit(p, Y, GROUPS, partition=partition, conformity_score=score).predict_mask(
+            p, sensitive_features=GROUPS
+        )
+        for p in (zeros, uniform)
+    ]
+    assert_array_equal(*masks)
+    assert not zeros[::4].any()
+
+
+# Trees give many true labels a probability of 0, which calibration may point out.
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason="It divides 0 by 0")
+def test_one_vs_rest_trees_cover(table):
+    X, y, _ = table
+    model = OneVsRestClassifier(DecisionTreeClassifier(random_state=0))
+    clf = FairConformalClassifier(model, confidence_level=0.7, random_state=0)
+    clf.fit(X[:1000], y[:1000])
+    undecided = ~(clf.predict_proba(X[1000:]) > 0).any(axis=1)
+    mask = clf.predict_mask(X[1000:])
+    assert undecided.sum() > 20
+    assert (mask[undecided] == mask[undecided][0, 0]).all()
+    assert not mask.all()
+    assert coverage_score(y[1000:], mask) > 0.7 - coverage_margin(0.7, 250, 500)
+
+
+def test_a_header_in_another_spelling_is_not_matched_by_position():
+    X = pd.DataFrame([[0.2, 0.8]], columns=["Dog", "Cat"])
+    with pytest.raises(ValueError, match="'Dog' where the labels have 'dog'"):
+        PrecomputedProbabilities(["cat", "dog"]).predict(X)
+
+
+def test_text_is_refused_as_probabilities():
+    X = pd.DataFrame({"p": [1.0], "sex": ["F"]})
+    with pytest.raises(ValueError, match="must be numbers.*'F'"):
+        PrecomputedProbabilities(["cat", "dog"]).predict(X)

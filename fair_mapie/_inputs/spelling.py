@@ -1,0 +1,52 @@
+"""Two spellings of one label or group."""
+
+from collections.abc import Iterable
+from typing import Any
+from unicodedata import normalize
+
+
+def check_spellings(values: Iterable[Any], name: str, *, fold_case: bool) -> None:
+    """Refuse distinct values that a reader would take for the same."""
+    seen: dict[str, Any] = {}
+    for value in values:
+        first = seen.setdefault(_plain(value, fold_case), value)
+        if first is not value:
+            raise ValueError(
+                f"{name} has both {first!r} and {value!r}, which differ only in "
+                f"{_difference(first, value)}. Spell each one way or, if they really "
+                "differ, give them clearly different names."
+            )
+
+
+def check_not_misspelt(
+    values: Iterable[Any], name: str, known: Iterable[Any], known_name: str
+) -> None:
+    """Refuse a value that is not among `known`, but reads like one that is."""
+    known = set(known)
+    if not (unknown := [value for value in values if value not in known]):
+        return
+    spellings = {_plain(value, True): value for value in sorted(known, key=repr)}
+    for value in unknown:
+        if (twin := spellings.get(_plain(value, True))) is not None:
+            raise ValueError(
+                f"{name} holds {value!r} where {known_name} have {twin!r}. The two "
+                f"differ only in {_difference(value, twin)}: give both the same "
+                "spelling and type."
+            )
+
+
+def _plain(value: object, fold_case: bool) -> str:
+    text = normalize("NFC", str(value))
+    # A label such as "." or " " has nothing else to tell it by.
+    text = text.strip().removesuffix(".").rstrip() or text
+    return text.casefold() if fold_case else text
+
+
+def _difference(a: object, b: object) -> str:
+    if isinstance(a, str) != isinstance(b, str) or str(a) == str(b):
+        return "type"
+    if normalize("NFC", str(a)) == normalize("NFC", str(b)):
+        return "how their accents are encoded"
+    if _plain(a, False) != _plain(b, False):
+        return "letter case"
+    return "outer spaces or a final full stop"
