@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from itertools import combinations
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
+from fair_mapie._inputs import is_lazy
 from fair_mapie._typing import Bools, Data
 
+__all__ = ["compute_partitions", "is_lazy", "map_masks"]
+
 T = TypeVar("T")
-
-
-def is_lazy(data: Data) -> bool:
-    """Tell whether `data` is a Dask collection."""
-    return hasattr(data, "__dask_graph__")
 
 
 def map_masks(
@@ -63,6 +63,7 @@ def _tasks(function: Callable[..., Any], inputs: dict[str, Data]) -> list[Any]:
             f"partitions; got these numbers of partitions: {counts}. Take them from "
             "one DataFrame."
         )
+    _check_same_shuffles(parts)
     # Wrapped once, so that a fitted model travels to each worker once.
     shared = dask.delayed(function, traverse=False)
     return [
@@ -72,11 +73,53 @@ def _tasks(function: Callable[..., Any], inputs: dict[str, Data]) -> list[Any]:
 
 
 def _call(function: Callable[..., T], **partition: Data) -> T:
+    for (name_a, a), (name_b, b) in combinations(partition.items(), 2):
+        # Stricter than in memory: a key that one lacks may be in another partition.
+        indexed = all(isinstance(part, pd.Series | pd.DataFrame) for part in (a, b))
+        if len(a) != len(b) or (indexed and len(a) and not a.index.equals(b.index)):
+            raise ValueError(
+                f"A partition of {name_a} and of {name_b} holds different rows, or "
+                "the same rows in different orders, so matching rows by position "
+                "would pair the wrong people. Take them from one DataFrame."
+            )
     return function(**partition)
 
 
 def _partitions(data: Data) -> list[Any]:
+    """Return a task for each block of rows, with the keys that its frame gave it.
+
+    The optimizer would give each selection of columns its own reading and shuffling,
+    with its own partitions and order of rows. Without it they share those tasks.
+    """
     if hasattr(data, "chunks"):
-        data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
-        return list(data.to_delayed().ravel())
-    return data.to_delayed()
+        data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1), method="tasks")
+        return list(data.to_delayed(optimize_graph=False).ravel())
+    return data.to_delayed(optimize_graph=False)
+
+
+def _check_same_shuffles(parts: dict[str, list[Any]]) -> None:
+    """Refuse inputs that were shuffled apart: each run gives another order."""
+    from dask.optimization import cull
+
+    if len(parts) < 2:
+        return
+    graph: dict[Any, Any] = {}
+    for tasks in parts.values():
+        graph.update(tasks[0].dask)
+    shuffles = {
+        name: set(filter(_is_barrier, cull(graph, [task.key for task in tasks])[0]))
+        for name, tasks in parts.items()
+    }
+    for a, b in combinations(shuffles, 2):
+        if shuffles[a] != shuffles[b]:
+            raise ValueError(
+                f"{a} and {b} don't come from one run of a merge, shuffle or sort, so "
+                "their rows may be in different orders. Take them from one DataFrame. "
+                "To use `persist` or arrays, persist that frame first."
+            )
+
+
+def _is_barrier(key: Any) -> bool:
+    """Recognize the task that ends a shuffle on disk, or between workers."""
+    name = key[0] if isinstance(key, tuple) else key
+    return str(name).startswith(("barrier-", "shuffle-barrier-"))

@@ -1,4 +1,4 @@
-"""On two worker processes, the results equal the local ones."""
+"""On the default scheduler and on two worker processes, Dask gives pandas's results."""
 
 from functools import partial
 from inspect import signature
@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from dask.utils import get_default_shuffle_method
 from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
@@ -18,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fair_mapie import FairConformalClassifier, metrics, predict_mask
+from fair_mapie.inspection import audit
 from fair_mapie.model_selection import SelectFairest, fairness_scorers
 
 CLF = FairConformalClassifier(
@@ -25,8 +27,8 @@ CLF = FairConformalClassifier(
 )
 
 
-@pytest.fixture(scope="module", autouse=True)
-def client():
+@pytest.fixture(scope="module")
+def workers():
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -34,8 +36,14 @@ def client():
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
     )
-    with cluster, Client(cluster) as client:
+    with cluster, Client(cluster, set_as_default=False) as client:
         yield client
+
+
+@pytest.fixture
+def client(workers):
+    with workers.as_current():
+        yield workers
 
 
 @pytest.fixture
@@ -67,7 +75,7 @@ def test_a_search_routes_groups_to_the_workers(table, routing, client):
 
 
 @pytest.mark.parametrize("level", [0.9, [0.5, 0.9]])
-def test_predict_mask_maps_over_partitions(frames, routing, level):
+def test_predict_mask_maps_over_partitions(frames, routing, client, level):
     local, lazy, features = frames
     clf = clone(CLF).set_params(confidence_level=level)
     pipe = make_pipeline(StandardScaler(), clone(clf))
@@ -86,7 +94,7 @@ def test_predict_mask_maps_over_partitions(frames, routing, level):
 
 
 @pytest.mark.parametrize("groups", ["group", ["group", "label"]])
-def test_metrics_add_up_over_partitions(frames, groups):
+def test_metrics_add_up_over_partitions(frames, client, groups):
     local, lazy, features = frames
     clf = (
         clone(CLF)
@@ -121,3 +129,96 @@ def test_inputs_that_cannot_be_paired_are_refused():
         metrics.set_size_difference(None, mask, sensitive_features=spellings)
     with pytest.raises(ValueError, match="pass labels"):
         metrics.coverage_score(spellings, mask)
+
+
+@pytest.fixture(params=["default", "cluster"])
+def scheduler(request):
+    """Dask picks its way to shuffle by the scheduler: on disk, or between workers."""
+    if request.param == "cluster":
+        request.getfixturevalue("client")
+    method = {"default": "disk", "cluster": "p2p"}[request.param]
+    assert get_default_shuffle_method() == method
+
+
+@pytest.fixture(scope="module")
+def stored(table, tmp_path_factory):
+    """A fitted classifier, its features, and the rows in memory and on disk."""
+    X, y, groups = table
+    local = X.assign(label=y, group=groups, key=X.index * 7 % 40, weight=X.index % 3)
+    path = tmp_path_factory.mktemp("rows")
+    dd.from_pandas(local, npartitions=6).to_parquet(path)
+    clf = clone(CLF).set_params(partition="by_group")
+    return clf.fit(X, y, sensitive_features=groups), list(X), local, path
+
+
+KEYS = pd.DataFrame({"key": range(40), "other": range(40)})
+STEPS = {
+    "read_parquet": lambda rows: rows,
+    "merge": lambda rows: rows.merge(dd.from_pandas(KEYS, 4), on="key"),
+    "shuffle": lambda rows: rows.shuffle("key"),
+    "set_index": lambda rows: rows.set_index("key"),
+    "sort_values": lambda rows: rows.sort_values("key"),
+}
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_columns_of_one_frame_stay_together(stored, scheduler, step):
+    clf, features, local, path = stored
+    results = []
+    for rows in (local, step(dd.read_parquet(path))):
+        mask = clf.predict_mask(rows[features], sensitive_features=rows.group)
+        gap = metrics.coverage_difference(
+            rows.label,
+            mask[:, ::-1],
+            sensitive_features=rows[["group", "site"]],
+            sample_weight=rows.weight,
+            labels=clf.classes_[::-1],
+        )
+        results.append((gap, sorted(np.asarray(mask).tolist())))
+    assert results[1][0] == pytest.approx(results[0][0])
+    assert results[1][1] == results[0][1]
+
+
+def test_inputs_from_two_runs_of_a_shuffle_are_refused(stored, scheduler):
+    clf, features, local, _ = stored
+    rows = dd.from_pandas(local, npartitions=3).shuffle("key")
+    score = partial(metrics.coverage_score, labels=clf.classes_)
+    mask = clf.predict_mask(rows[features], sensitive_features=rows.group)
+    with pytest.raises(ValueError, match="persist that frame first"):
+        score(rows.label, mask.persist())
+    with pytest.raises(ValueError, match="persist that frame first"):
+        clf.predict_mask(rows[features].values, sensitive_features=rows.group)
+
+    rows = rows.persist()
+    mask = clf.predict_mask(rows[features], sensitive_features=rows.group).persist()
+    expected = clf.predict_mask(local[features], sensitive_features=local.group)
+    assert score(rows.label, mask) == pytest.approx(score(local.label, expected))
+
+
+def test_the_same_index_in_another_order_is_refused(stored):
+    clf, features, local, _ = stored
+    rows = dd.from_pandas(local, npartitions=2)
+    backwards = dd.from_pandas(local[::-1], npartitions=2, sort=False)
+    sets = (rows[features[:4]] > 0).rename(
+        columns=dict(zip("uvwx", clf.classes_, strict=True))
+    )
+    with pytest.raises(ValueError, match="different orders"):
+        clf.predict_mask(rows[features], sensitive_features=backwards.group).compute()
+    with pytest.raises(ValueError, match="different orders"):
+        metrics.coverage_score(backwards.label, sets, labels=clf.classes_)
+
+
+def test_calls_that_would_compute_each_input_apart_are_refused(stored):
+    clf, features, local, _ = stored
+    rows = dd.from_pandas(local, npartitions=2).shuffle("key")
+    X, y, groups = rows[features], rows.label, rows.group
+    mask = clf.predict_mask(local[features], sensitive_features=local.group)
+    for call in (
+        lambda: clone(clf).fit(X, y, sensitive_features=groups),
+        lambda: clf.conformalize(X, y, sensitive_features=groups),
+        lambda: clf.predict_mask(local[features], sensitive_features=groups),
+        lambda: metrics.coverage_score(y, mask),
+        lambda: audit(local.label, mask, sensitive_features=[groups, rows.site]),
+    ):
+        with pytest.raises(TypeError, match="once, on the whole frame"):
+            call()
