@@ -70,10 +70,12 @@ class Breakdown:
         return [cls(rows, groups, by_label) for groups in rows.attributes]
 
     @classmethod
-    def of_everyone(cls, rows: AuditRows) -> Breakdown:
-        """Return the one whose only cell holds all rows."""
+    def of_everyone(cls, rows: AuditRows, by_label: bool = False) -> Breakdown:
+        """Return the one whose only group holds all rows."""
         codes = np.zeros(len(rows.outcomes.mask), dtype=np.intp)
-        return cls(replace(rows, control=None), Groups(codes, ["all"], (None,)))
+        return cls(
+            replace(rows, control=None), Groups(codes, ["all"], (None,)), by_label
+        )
 
     @property
     def levels(self) -> list[Groups]:

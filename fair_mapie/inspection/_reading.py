@@ -10,6 +10,7 @@ from fair_mapie._inputs import Groups
 from fair_mapie._plotting import printable
 from fair_mapie.inspection._breakdown import Breakdown
 from fair_mapie.inspection._gaps import GAPS, Gap
+from fair_mapie.inspection._intervals import ALPHA
 from fair_mapie.inspection._targets import LEVEL, Check
 
 TITLES = {
@@ -22,6 +23,8 @@ TITLES = {
 }
 _MAX_FINDINGS = 5
 _SMALL_GROUP = 30
+# How far below the overall coverage a label must be shown to lie, to be mentioned.
+_NEGLECT = 0.05
 _USELESS_SETS = {
     "full_set_rate": "hold every label",
     "empty_set_rate": "are empty",
@@ -45,6 +48,7 @@ class Reading:
             *map(self._verdict, missed),
             *self._useless_sets(),
             *self._findings(told),
+            *self._neglected_label(),
             *map(self._verdict, others),
             self._summary(),
             *self._unproven_gaps(),
@@ -70,8 +74,11 @@ class Reading:
     def _findings(self, told: list[Gap]) -> list[str]:
         def severity(gap: Gap) -> float:
             """Return the gap that is certain; for sizes, as a share of their mean."""
-            scale = self.overall["mean_set_size"] if _is_size(gap.name) else 1
-            return gap.interval[0] / scale
+            if not _is_size(gap.name):
+                return gap.interval[0]
+            # Sets below one label are empty ones: a loss of coverage, and no advantage.
+            shortfall = max(1 - gap.estimates.means[gap.clearest[1][1]], 0)
+            return (gap.interval[0] - shortfall) / self.overall["mean_set_size"]
 
         every = (gap for own in self._kinds.values() for gap in own)
         found = [gap for gap in every if gap.interval[0] > 0 and gap not in told]
@@ -116,6 +123,20 @@ class Reading:
             else "That is just more than chance explains."
         )
         return f"{text[0].upper()}{text[1:]}, against {against} for {b}. {chance}"
+
+    def _neglected_label(self) -> list[str]:
+        """Name a label that the sets fail in all groups alike, which is no gap."""
+        if "coverage" not in self.overall:
+            return []
+        labels = Breakdown.of_everyone(self.by_group[0].rows, by_label=True)
+        rates, overall = labels.estimate("coverage"), self.overall["coverage"]
+        high = rates.interval(ALPHA / len(rates.means))[1]
+        if high[cell := int(high.argmin())] >= overall - _NEGLECT:
+            return []
+        return [
+            f"Labels are not covered alike: {_name_stratum(labels, cell)}the set holds "
+            f"it only {rates.means[cell]:.1%} of the time."
+        ]
 
     def _amount(self, name: str, value: float) -> str:
         if _is_size(name) and not self._decides_or_defers:

@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from typing import Self
 
-from fair_mapie._dask import is_lazy
 from fair_mapie._inputs import (
     Groups,
     check_aligned,
     check_option,
     encode_groups,
     factorize,
+    is_lazy,
 )
 from fair_mapie._typing import Data, Ints
+from fair_mapie.metrics._cells import Cells
 from fair_mapie.metrics._outcomes import Outcomes
 
 
@@ -61,7 +62,7 @@ class AuditRows:
             outcomes,
             [encoded] if intersect else encoded.apart(),
             _read_control(control_features, n_rows),
-            _read_people(groups, n_rows),
+            _read_people(groups, encoded),
         )
 
 
@@ -80,13 +81,20 @@ def _read_control(control_features: Data, n_rows: int) -> Groups | None:
         raise ValueError(message) from None
 
 
-def _read_people(groups: Data, n_rows: int) -> Ints | None:
+def _read_people(groups: Data, sensitive: Groups) -> Ints | None:
     if groups is None:
         return None
-    people = factorize(groups, "groups")[0]
-    if len(people) != n_rows:
+    people, names = factorize(groups, "groups")
+    if len(people) != (n_rows := len(sensitive.codes)):
         raise ValueError(
             f"groups has {len(people)} rows, but y_pred has {n_rows}. Name the person "
             "behind each row."
         )
+    if len(names) == len(sensitive.keys) < n_rows:
+        pairs = Cells.from_rows(people, sensitive.codes)
+        if len(pairs.counts) == len(names):
+            raise ValueError(
+                "groups repeats sensitive_features, so each group would count as one "
+                "person. It names the person behind each row: pass an ID, or None."
+            )
     return people

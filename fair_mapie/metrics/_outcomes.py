@@ -55,8 +55,8 @@ class Outcomes:
 
     @property
     def n_labels(self) -> int:
-        """The size of a full set."""
-        return max(self.mask.shape[1], 1)
+        """The size of a full set. Python sets may name fewer than the two there are."""
+        return max(self.mask.shape[1], 2)
 
     @cached_property
     def sizes(self) -> Ints:

@@ -17,7 +17,7 @@ from fair_mapie._inputs import (
     choose_groups,
     encode_groups,
     encode_labels,
-    factorize,
+    read_labels,
 )
 from fair_mapie._typing import Bools, Data, Ints
 from fair_mapie.metrics import full_set_rate
@@ -173,7 +173,7 @@ def _encode_truth(
     y_true: Data, mask: Bools, labels: list[Any]
 ) -> tuple[Ints, Bools, list[Any]]:
     """Return each true label's column, and the sets with a column for every label."""
-    codes, found = factorize(y_true, "y")
+    codes, found = read_labels(y_true, "y")
     # A rare class may be in this fold alone. No set holds it: its rows are misses.
     # If no label at all is known, y is of another kind, and is refused.
     if not set(labels).isdisjoint(found):

@@ -73,5 +73,8 @@ class Population:
         """Return, for each run and gap, if its interval holds, and leaves out 0."""
         rng, truth = np.random.default_rng(0), self.true_gaps()
         runs = [audit(**self.draw(rng, name_people)).gaps for _ in range(n_runs)]
-        low, high = (pd.DataFrame(r[c] for r in runs) for c in ("ci_low", "ci_high"))
+        low, high = (
+            pd.DataFrame(run[end].to_dict() for run in runs)
+            for end in ("ci_low", "ci_high")
+        )
         return ~(low.gt(truth + 1e-12) | high.lt(truth - 1e-12)), low > 0

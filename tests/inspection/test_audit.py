@@ -1,7 +1,6 @@
 import pickle
 import re
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +8,7 @@ from fairlearn.metrics import MetricFrame
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from fair_mapie.inspection import audit
+from fair_mapie.inspection import GroupMetricsDisplay, LabelMetricsDisplay, audit
 from fair_mapie.metrics import label_coverage_difference, set_metrics
 from tests.helpers import draw
 
@@ -102,6 +101,21 @@ def test_attributes_apart_keep_their_own_groups_and_gaps():
     assert names == ["0", "1", "2", "False", "True"]
 
 
+@pytest.mark.parametrize("intersect", [True, False])
+def test_ordered_groups_keep_their_order(intersect):
+    order = ["low", "mid", "high"]
+    bands = pd.Categorical.from_codes(GROUPS, order, ordered=True)
+    groups = pd.DataFrame({"old": OLD, "band": bands})
+    result = audit(Y, MASK, sensitive_features=groups, intersect=intersect)
+    for table in (result.by_group, result.by_label, result.size_counts):
+        assert [key[-1] for key in table.index[-3:]] == order
+    alone = audit(Y, MASK, sensitive_features=bands)
+    ticks = GroupMetricsDisplay(alone.by_group).plot().ax_[0].get_yticklabels()
+    legend = LabelMetricsDisplay(alone.by_label).plot().ax_[1].get_legend().texts
+    for texts in (ticks, legend):
+        assert [text.get_text().split()[0] for text in texts] == order
+
+
 def test_without_labels_the_sizes_are_audited_alone():
     result = audit(None, MASK, sensitive_features=GROUPS, max_gap=0.01)
     full = audit(Y, MASK, sensitive_features=GROUPS)
@@ -175,6 +189,7 @@ def test_the_level_is_asked_of_whole_groups():
         ({"control_features": GROUPS}, "share a value of control_features"),
         ({"control_features": PROBA[:, 0]}, "^control_features looks continuous"),
         ({"control_features": "age"}, "Pass the column itself"),
+        ({"groups": GROUPS}, "names the person"),
         ({"groups": GROUPS[1:]}, "groups has 899 rows"),
         ({"groups": pd.Series(Y)[::-1], "y_true": pd.Series(Y)}, "different orders"),
         ({"confidence_level": 90}, "confidence_level"),
@@ -184,9 +199,14 @@ def test_the_level_is_asked_of_whole_groups():
         ({"y_true": None, "confidence_level": 0.9}, "without the true labels"),
         ({"y_true": None, "max_gap": {"label_set_size": 1}}, "without the true labels"),
         ({"y_true": None, "y_pred": MASK[:0]}, "no rows"),
-        ({"y_pred": da.from_array(MASK)}, "y_pred is a Dask"),
     ],
 )
 def test_bad_input_is_refused(changes, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises(ValueError, match=message):
         audit(**{"y_true": Y, "y_pred": MASK, "sensitive_features": GROUPS} | changes)
+
+
+def test_dask_is_refused_before_it_is_computed():
+    lazy = pytest.importorskip("dask.array").from_array(MASK)
+    with pytest.raises(TypeError, match="y_pred is a Dask"):
+        audit(Y, lazy, sensitive_features=GROUPS)

@@ -80,6 +80,21 @@ def test_the_larger_harm_comes_first():
     )
 
 
+def test_empty_sets_count_as_misses_and_not_as_short_lists():
+    result = sets_of(
+        *[(600, "F", 1, {1}), (400, "F", 1, set())],
+        *[(800, "M", 1, {1}), (200, "M", 1, {0, 1})],
+    )
+    assert 'leaves out the true label 40.0% of the time for "F"' in result.reading[0]
+
+
+def test_a_label_that_all_groups_miss_is_named():
+    kinds = [(900, "no", {"no"}), (50, "yes", {"yes"}), (50, "yes", {"no"})]
+    result = sets_of(*[(n, group, *row) for n, *row in kinds for group in "FM"])
+    assert (result.gaps.difference == 0).all()
+    assert 'true label "yes", the set holds it only 50.0%' in result.reading[0]
+
+
 def test_the_reading_names_the_pair_behind_the_evidence():
     result = sets_of(
         *[

@@ -126,6 +126,17 @@ def test_attributes_apart_give_the_worst_of_their_own_results(name):
         apart = metric(sensitive_features=groups, intersect=False)
         assert apart == pytest.approx(expected)
     assert metric(sensitive_features=GROUPS, intersect=False) == pytest.approx(own[0])
+    dd = pytest.importorskip("dask.dataframe")
+    rows = INTERSECTION.assign(y=Y, w=WEIGHTS, **dict(zip(LABELS, MASK.T, strict=True)))
+    lazy = dd.from_pandas(rows.sort_values("group", ignore_index=True), npartitions=3)
+    assert getattr(metrics, name)(
+        lazy.y,
+        lazy[LABELS],
+        labels=LABELS,
+        sample_weight=lazy.w,
+        sensitive_features=lazy[["group", "old"]],
+        intersect=False,
+    ) == pytest.approx(expected)
 
 
 def test_a_group_without_one_label_sets_has_no_error_to_compare():
@@ -137,7 +148,8 @@ def test_a_group_without_one_label_sets_has_no_error_to_compare():
 
 
 def test_a_label_that_no_python_set_holds_keeps_them_from_being_full():
-    assert metrics.full_set_rate(["a", "b"], [{"a"}, {"a"}]) == 0
+    assert metrics.full_set_rate(["a", "c"], [{"a"}, {"a", "b"}]) == 0
+    assert metrics.full_set_rate(None, [{"a"}, {"a"}]) == 0
 
 
 def test_many_labels_and_groups_need_no_table_of_all_their_pairs():
