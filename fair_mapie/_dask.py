@@ -1,9 +1,16 @@
-"""Dask collections, one partition at a time. Dask is imported only when given one."""
+"""Dask collections, one partition at a time. Dask is imported only when given one.
+
+The inputs' graphs are joined as they are. Dask's optimizer would give each selection
+of a frame's columns its own reading and its own shuffle, and so its own partitions and
+order of rows. Without it they share those tasks, which run once.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from itertools import combinations
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -14,6 +21,7 @@ from fair_mapie._typing import Bools, Data
 __all__ = ["compute_partitions", "is_lazy", "map_masks"]
 
 T = TypeVar("T")
+Graph: TypeAlias = dict[Any, Any]
 
 
 def map_masks(
@@ -22,93 +30,87 @@ def map_masks(
     """Return the sets as a lazy Dask array, with a chunk for each partition."""
     import dask.array
 
-    return dask.array.concatenate(
-        [
-            dask.array.from_delayed(task, (np.nan, *row_shape), dtype=bool)
-            for task in _tasks(_MaskOfPartition(predict, row_shape), inputs)
-        ]
-    )
+    # A copy, so that refitting before `compute` doesn't change the sets.
+    function = partial(_predict_partition, deepcopy(predict), row_shape)
+    graph, tasks = _tasks(function, inputs)
+    name = f"predict-mask-{uuid4().hex}"
+    graph |= {(name, i, *[0] * len(row_shape)): task for i, task in enumerate(tasks)}
+    chunks = ((np.nan,) * len(tasks), *((size,) for size in row_shape))
+    return dask.array.Array(graph, name, chunks, dtype=bool)
 
 
 def compute_partitions(function: Callable[..., T], **inputs: Data) -> list[T]:
     """Call `function` on each partition of the inputs."""
-    import dask
+    from dask.delayed import Delayed
 
-    return list(dask.compute(*_tasks(function, inputs)))
-
-
-class _MaskOfPartition:
-    def __init__(
-        self, predict: Callable[..., Bools], row_shape: tuple[int, ...]
-    ) -> None:
-        # A copy, so that refitting before `compute` doesn't change the sets.
-        self.predict, self.row_shape = deepcopy(predict), row_shape
-
-    def __call__(self, X: Data, **params: Data) -> Bools:
-        # A filter can leave a partition without rows, which models refuse.
-        if not len(X):
-            return np.empty((0, *self.row_shape), dtype=bool)
-        return self.predict(X, **params)
+    graph, tasks = _tasks(function, inputs)
+    name = f"partition-result-{uuid4().hex}"
+    results = {(name, i): task for i, task in enumerate(tasks)}
+    return Delayed(name, graph | results | {name: (list, list(results))}).compute()
 
 
-def _tasks(function: Callable[..., Any], inputs: dict[str, Data]) -> list[Any]:
-    import dask
+def _predict_partition(
+    predict: Callable[..., Bools], row_shape: tuple[int, ...], X: Data, **params: Data
+) -> Bools:
+    # A filter can leave a partition without rows, which models refuse.
+    return predict(X, **params) if len(X) else np.empty((0, *row_shape), dtype=bool)
 
+
+def _tasks(
+    function: Callable[..., Any], inputs: dict[str, Data]
+) -> tuple[Graph, list[Any]]:
+    """Return the inputs' graph, and a task that calls `function` for each partition."""
+    from dask.core import flatten
+
+    graph: Graph = {}
     given = {name: data for name, data in inputs.items() if data is not None}
-    parts = {name: _partitions(data) for name, data in given.items() if is_lazy(data)}
-    counts = {name: len(parts.get(name, ())) for name in given}
+    keys: dict[str, list[Any]] = {name: [] for name in given}
+    for name, data in given.items():
+        if is_lazy(data):
+            data = _whole_rows(data)
+            graph.update(data.__dask_graph__())
+            keys[name] = list(flatten(data.__dask_keys__()))
+    counts = {name: len(keys[name]) for name in keys}
     if len(set(counts.values())) > 1:
         raise ValueError(
             "With Dask, every input must be a Dask collection with the same "
             f"partitions; got these numbers of partitions: {counts}. Take them from "
             "one DataFrame."
         )
-    _check_same_shuffles(parts)
-    # Wrapped once, so that a fitted model travels to each worker once.
-    shared = dask.delayed(function, traverse=False)
-    return [
-        dask.delayed(_call)(shared, **dict(zip(parts, partition, strict=True)))
-        for partition in zip(*parts.values(), strict=True)
-    ]
+    _check_same_shuffles(graph, keys)
+    # Under a key of its own, a fitted model travels to each worker once.
+    shared = f"function-{uuid4().hex}"
+    graph[shared] = function
+    call = partial(_call, list(keys))
+    return graph, [(call, shared, *parts) for parts in zip(*keys.values(), strict=True)]
 
 
-def _call(function: Callable[..., T], **partition: Data) -> T:
+def _whole_rows(data: Data) -> Data:
+    if not hasattr(data, "chunks"):
+        return data
+    return data.rechunk(dict.fromkeys(range(1, data.ndim), -1), method="tasks")
+
+
+def _call(names: list[str], function: Callable[..., T], *parts: Data) -> T:
+    partition = dict(zip(names, parts, strict=True))
     for (name_a, a), (name_b, b) in combinations(partition.items(), 2):
         # Stricter than in memory: a key that one lacks may be in another partition.
         indexed = all(isinstance(part, pd.Series | pd.DataFrame) for part in (a, b))
         if len(a) != len(b) or (indexed and len(a) and not a.index.equals(b.index)):
             raise ValueError(
-                f"A partition of {name_a} and of {name_b} holds different rows, or "
+                f"The partitions of {name_a} and {name_b} hold different rows, or "
                 "the same rows in different orders, so matching rows by position "
                 "would pair the wrong people. Take them from one DataFrame."
             )
     return function(**partition)
 
 
-def _partitions(data: Data) -> list[Any]:
-    """Return a task for each block of rows, with the keys that its frame gave it.
-
-    The optimizer would give each selection of columns its own reading and shuffling,
-    with its own partitions and order of rows. Without it they share those tasks.
-    """
-    if hasattr(data, "chunks"):
-        data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1), method="tasks")
-        return list(data.to_delayed(optimize_graph=False).ravel())
-    return data.to_delayed(optimize_graph=False)
-
-
-def _check_same_shuffles(parts: dict[str, list[Any]]) -> None:
+def _check_same_shuffles(graph: Graph, keys: dict[str, list[Any]]) -> None:
     """Refuse inputs that were shuffled apart: each run gives another order."""
     from dask.optimization import cull
 
-    if len(parts) < 2:
-        return
-    graph: dict[Any, Any] = {}
-    for tasks in parts.values():
-        graph.update(tasks[0].dask)
     shuffles = {
-        name: set(filter(_is_barrier, cull(graph, [task.key for task in tasks])[0]))
-        for name, tasks in parts.items()
+        name: set(filter(_is_barrier, cull(graph, keys[name])[0])) for name in keys
     }
     for a, b in combinations(shuffles, 2):
         if shuffles[a] != shuffles[b]:

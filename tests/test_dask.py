@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from fair_mapie import FairConformalClassifier, metrics, predict_mask
 from fair_mapie.inspection import audit
 from fair_mapie.model_selection import SelectFairest, fairness_scorers
+from tests.helpers import calibrate, covered, draw
 
 CLF = FairConformalClassifier(
     GaussianNB(), "equal_set_size", conformity_score="aps", random_state=0
@@ -222,3 +223,17 @@ def test_calls_that_would_compute_each_input_apart_are_refused(stored):
     ):
         with pytest.raises(TypeError, match="once, on the whole frame"):
             call()
+
+
+def test_arrays_are_read_by_whole_rows():
+    proba, y, groups = draw(np.random.default_rng(0), 300)
+    clf = calibrate(proba, y, groups, partition="by_group")
+    lazy = clf.predict_mask(
+        da.from_array(proba, (100, 2)), sensitive_features=da.from_array(groups, 100)
+    )
+    mask = clf.predict_mask(proba, sensitive_features=groups)
+    assert_array_equal(lazy.compute(), mask)
+    score = partial(metrics.coverage_score, y_pred=lazy, labels=clf.classes_)
+    assert score(da.from_array(y, 100)) == covered(mask, y).mean()
+    with pytest.raises(ValueError, match="hold different rows"):
+        score(da.from_array(y, 101))
