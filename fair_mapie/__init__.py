@@ -3,7 +3,11 @@
 from fair_mapie._classifier import FairConformalClassifier
 from fair_mapie._precomputed import PrecomputedProbabilities
 from fair_mapie._split_conformal import FairSplitConformalClassifier
-from fair_mapie.model_selection._pipelines import conformalize, predict_mask
+from fair_mapie.model_selection._pipelines import (
+    conformalize,
+    predict_label_lists,
+    predict_mask,
+)
 
 __version__ = "0.1.0"
 
@@ -12,5 +16,6 @@ __all__ = [
     "FairSplitConformalClassifier",
     "PrecomputedProbabilities",
     "conformalize",
+    "predict_label_lists",
     "predict_mask",
 ]

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from fairlearn.reductions import GridSearch
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
@@ -15,26 +16,43 @@ from sklearn.utils.metadata_routing import (
     get_routing_for_object,
     process_routing,
 )
-from sklearn.utils.validation import check_is_fitted
 
-from fair_mapie._compat import count_rows
-from fair_mapie._dask import is_lazy, map_masks
+from fair_mapie._blocks import average
+from fair_mapie._compat import HasMethods, check_parameters, count_rows
+from fair_mapie._conformalizer import Conformalizer
 from fair_mapie._inputs import (
     Groups,
+    category_order,
     check_aligned,
     check_target,
     choose_groups,
+    encode_groups,
     encode_labels,
     make_generator,
 )
-from fair_mapie._precomputed import keep_column_order
-from fair_mapie._split_conformal import FairSplitConformalClassifier
-from fair_mapie._training import count_rows_of, is_prefit, train_and_hold_out
-from fair_mapie._typing import Bools, Data, Floats, Seed
+from fair_mapie._memory import train_or_recall
+from fair_mapie._models import Models, is_prefit, takes_groups
+from fair_mapie._people import read_people, take_people
+from fair_mapie._precomputed import remember_columns
+from fair_mapie._predictor import Predictor, SetPredictorMixin, get_predictor
+from fair_mapie._split_conformal import (
+    FairSplitConformalClassifier,
+    as_split_classifier,
+)
+from fair_mapie._splitting import make_splits
+from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.partitions import BasePartition
 
+_CONSTRAINTS: dict[str, list[Any]] = {
+    "cv": ["cv_object"],
+    "memory": [str, HasMethods("cache"), None],
+    "n_jobs": [Integral, None],
+}
 
-class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+
+class FairConformalClassifier(
+    SetPredictorMixin, ClassifierMixin, MetaEstimatorMixin, BaseEstimator
+):
     """A classifier that predicts sets of labels, with coverage where you ask for it.
 
     `fit` trains the model on some rows and sets the thresholds on the others. Put
@@ -51,11 +69,16 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
     confidence_level : float or list of float, default=0.9
         The share of sets that should hold the true label.
     conformity_score : str, BaseScore or MAPIE score, default="lac"
-        ``"lac"``, ``"aps"``, ``"raps"``, ``"saps"``, ``"top_k"``, or a score object.
+        A name such as ``"lac"`` or ``"aps"``, or a score object. See
+        :mod:`fair_mapie.conformity_scores`.
     conformalize_size : float or int, default=0.25
-        The share, or the number, of rows that `fit` holds out at random. Training
-        borrows those it needs to have two rows of each class; in calibration these
-        count as rows that the model got wrong.
+        The share, or the number, of rows that `fit` holds out at random if `cv` is
+        None. With `groups`, it counts people.
+    cv : int, splitter or iterable of splits, default=None
+        An integer, or a splitter whose test folds hold each row once, trains a model
+        for each fold and calibrates on every row: use it for small data. An integer
+        shuffles, and keeps people whole. A splitter with one split calibrates on that,
+        and :class:`~sklearn.model_selection.TimeSeriesSplit` on its last.
     sensitive_columns : str, int or list of them, default=None
         Columns of X that hold the groups, in place of `sensitive_features`. The model
         still receives them.
@@ -65,14 +88,15 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         What a row gets if `fit` never saw its group.
     memory : str or joblib.Memory, default=None
         A cache for the trained model, as in :class:`~sklearn.pipeline.Pipeline`, so
-        that a search over conformal settings trains once per fold.
+        that a search over conformal settings trains and predicts once per fold.
+    n_jobs : int, default=None
+        The number of folds that train at once, and of threads that turn probabilities
+        into sets.
     random_state : int, RandomState instance or None, default=None
         Seeds the split, the score and the partition, but not the model.
 
     Attributes
     ----------
-    conformalizer_ : FairSplitConformalClassifier
-        Turns the model's probabilities into sets.
     conformalized_in_fit_ : bool
         Whether the thresholds come from `fit`, not from a later `conformalize`.
 
@@ -90,7 +114,10 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
     array([0])
     """
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {
+        "sensitive_features": True,
+        "groups": True,
+    }
 
     def __init__(
         self,
@@ -100,10 +127,12 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         confidence_level: float | Iterable[float] = 0.9,
         conformity_score: Any = "lac",
         conformalize_size: float = 0.25,
+        cv: Any = None,
         sensitive_columns: Data = None,
         allow_empty: bool = True,
         handle_unknown: Literal["error", "full_set"] = "error",
         memory: Any = None,
+        n_jobs: int | None = None,
         random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
@@ -111,14 +140,22 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         self.confidence_level = confidence_level
         self.conformity_score = conformity_score
         self.conformalize_size = conformalize_size
+        self.cv = cv
         self.sensitive_columns = sensitive_columns
         self.allow_empty = allow_empty
         self.handle_unknown = handle_unknown
         self.memory = memory
+        self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(
-        self, X: Data, y: Data, *, sensitive_features: Data = None, **fit_params: Any
+        self,
+        X: Data,
+        y: Data,
+        *,
+        sensitive_features: Data = None,
+        groups: Data = None,
+        **fit_params: Any,
     ) -> Self:
         """Train the model, and set the thresholds on held-out rows.
 
@@ -131,6 +168,9 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
             The groups; several columns give their intersection. Ignored by a
             partition that doesn't use groups.
+        groups : array-like of shape (n_samples,), default=None
+            The person, or other unit, behind each row, if some have several. People
+            are then held out whole, and coverage holds for new people.
         **fit_params : dict
             Passed to the model's `fit`, by its requests if metadata routing is on.
             `sample_weight` weights training only.
@@ -140,97 +180,77 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         self : object
             The fitted classifier.
         """
-        classes = check_target(X, y)
+        if y is None:
+            raise ValueError("fit requires y to be passed, but the target y is None.")
+        metadata = {"sensitive_features": sensitive_features, "groups": groups}
         # Even where the partition ignores the groups, a search's scorer has used them.
-        check_aligned(X=X, y=y, sensitive_features=sensitive_features, **fit_params)
-        fit_params = self._route_to_model(sensitive_features, fit_params)
-        split_seed, seed = self._draw_seeds()
-        # All that can be refused is refused before the model trains.
-        conformalizer = self._make_conformalizer(self.estimator, seed)
-        groups = self._read_groups(conformalizer, X, sensitive_features)
-        conformalizer._partition._check_settings(
-            len(classes), len(groups.keys) if groups else 1
-        )
-
+        check_aligned(X=X, y=y, **metadata, **fit_params)
+        fit_params = self._route_to_model(X, metadata, fit_params)
         if is_prefit(self.estimator):
-            if fit_params:
+            if unused := [*fit_params, *(["cv"] if self.cv is not None else [])]:
                 raise ValueError(
-                    f"fit got {', '.join(fit_params)}, which only training uses, but "
+                    f"fit got {', '.join(unused)}, which only training uses, but "
                     f"a {type(self.estimator).__name__} is not trained. Leave it out."
                 )
-            conformalizer.conformalize(X, y, sensitive_features=groups)
+            models = Models.of(remember_columns(self.estimator, X))
+            predictor = Predictor(models, self._settings(), self.sensitive_columns)
+            predictor = predictor.conformalize(
+                X, y, sensitive_features, groups, self._draw_seeds()[1]
+            )
         else:
-            size = count_rows_of(
-                self.conformalize_size, "conformalize_size", count_rows(X)
-            )
-            model, rows, proba = train_and_hold_out(
-                self.estimator, X, y, fit_params, size, split_seed, self.memory
-            )
-            conformalizer = self._make_conformalizer(model, seed)._calibrate(
-                model,
-                proba,
-                encode_labels(y, model.classes_)[rows],
-                groups.take(rows) if groups else None,
-                {},
-            )
-        self.conformalizer_ = conformalizer
-        self.conformalized_in_fit_ = True
-        self._fit_groups = groups.take(slice(0)) if groups else None
+            predictor = self._train(X, y, sensitive_features, groups, fit_params)
+        self.predictor_, self.conformalized_in_fit_ = predictor, True
+        self._fit_groups = predictor.conformalizer.known_groups
         return self
 
     def conformalize(
-        self, X: Data, y: Data, *, sensitive_features: Data = None
+        self, X: Data, y: Data, *, sensitive_features: Data = None, groups: Data = None
     ) -> Self:
         """Set new thresholds from new rows, with the current settings and model.
+
+        The models of several folds count as one, which gives their mean.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Rows that the model was not trained on.
+            Rows that the model was not trained on. Those given to `fit` are refused.
         y : array-like of shape (n_samples,)
             The true labels.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
             The groups, if the partition uses them.
+        groups : array-like of shape (n_samples,), default=None
+            The person behind each row, if some have several.
 
         Returns
         -------
         self : object
             The classifier.
         """
+        earlier: Predictor | None = getattr(self, "predictor_", None)
         if is_prefit(self.estimator):
-            model = self.estimator
+            model = earlier and earlier.models.members[0]
+            models, seen = Models.of(remember_columns(self.estimator, X, model)), None
         else:
-            check_is_fitted(self)
-            model = self.estimator_
-        check_aligned(X=X, y=y, sensitive_features=sensitive_features)
-        conformalizer = self._make_conformalizer(model, self._draw_seeds()[1])
-        groups = self._read_groups(conformalizer, X, sensitive_features)
-        if groups and (seen_in_fit := getattr(self, "_fit_groups", None)):
-            groups = groups.including(seen_in_fit)
-        X = keep_column_order(getattr(self, "estimator_", None), X)
-        conformalizer.conformalize(X, y, sensitive_features=groups)
-        self.conformalizer_ = conformalizer
+            trained = get_predictor(self)
+            models, seen = trained.models, trained.fingerprint
+        check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
+        known_groups: Groups | None = getattr(self, "_fit_groups", None)
+        self.predictor_ = Predictor(
+            models, self._settings(), self.sensitive_columns, seen
+        ).conformalize(
+            X,
+            y,
+            sensitive_features,
+            groups,
+            self._draw_seeds()[1],
+            known_groups,
+            earlier.conformalizer.label_order if earlier else None,
+        )
         self.conformalized_in_fit_ = False
         return self
 
-    def predict(self, X: Data) -> np.ndarray[Any, Any]:
-        """Return the model's prediction, which never needs groups.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Anything that the model takes.
-
-        Returns
-        -------
-        y_pred : ndarray of shape (n_samples,)
-            The labels.
-        """
-        check_is_fitted(self)
-        return np.ravel(self.estimator_.predict(X))
-
     def predict_proba(self, X: Data) -> Floats:
-        """Return the model's probabilities.
+        """Return the model's probabilities, or the mean of the folds' models'.
 
         Parameters
         ----------
@@ -242,106 +262,36 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         proba : ndarray of shape (n_samples, n_classes)
             Columns follow `classes_`.
         """
-        check_is_fitted(self)
-        return self.estimator_.predict_proba(X)
+        return average(get_predictor(self).models.predict_each(X))
 
-    def predict_set(
-        self,
-        X: Data,
-        conformity_score_params: dict[str, Any] | None = None,
-        *,
-        sensitive_features: Data = None,
-    ) -> tuple[np.ndarray[Any, Any], Bools]:
-        """Predict labels and sets, in MAPIE's shapes.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Anything that the model takes.
-        conformity_score_params : dict, default=None
-            As in :meth:`FairSplitConformalClassifier.predict_set`.
-        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
-            The groups, if the partition uses them.
-
-        Returns
-        -------
-        y_pred : ndarray of shape (n_samples,)
-            The result of `predict`.
-        y_set : ndarray of shape (n_samples, n_classes, n_levels)
-            True where the label is in the set. Columns follow `classes_`.
-        """
-        mask = self.predict_mask(
-            X, conformity_score_params, sensitive_features=sensitive_features
-        )
-        return self.predict(X), np.atleast_3d(mask)
-
-    def predict_mask(
-        self,
-        X: Data,
-        conformity_score_params: dict[str, Any] | None = None,
-        *,
-        sensitive_features: Data = None,
-    ) -> Bools:
-        """Predict the sets alone.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Anything that the model takes. A Dask collection gives a lazy Dask array.
-        conformity_score_params : dict, default=None
-            As in :meth:`FairSplitConformalClassifier.predict_set`.
-        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
-            The groups, if the partition uses them.
-
-        Returns
-        -------
-        mask : ndarray of shape (n_samples, n_classes)
-            True where the label is in the set. Columns follow `classes_`. There is a
-            third axis if `confidence_level` is a list.
-        """
-        check_is_fitted(self)
-        if is_lazy(X):
-            return map_masks(
-                partial(
-                    self.predict_mask, conformity_score_params=conformity_score_params
-                ),
-                self.conformalizer_._row_shape,
-                X=X,
-                sensitive_features=sensitive_features,
-            )
-        if self.partition_.uses_groups:
-            sensitive_features = choose_groups(
-                X, sensitive_features, self.sensitive_columns
-            )
-        return self.conformalizer_.predict_mask(
-            X, conformity_score_params, sensitive_features=sensitive_features
-        )
+    @property
+    def estimators_(self) -> list[Any]:
+        """The fitted models: one, or one for each fold."""
+        return get_predictor(self).models.members
 
     @property
     def estimator_(self) -> Any:
-        """The fitted model."""
-        return self.conformalizer_._state.model
+        """The fitted model, if there is only one."""
+        if len(self.estimators_) > 1:
+            raise AttributeError("With several folds, the models are in estimators_.")
+        return self.estimators_[0]
 
     @property
-    def classes_(self) -> np.ndarray[Any, Any]:
-        """The labels of the sets' columns, of shape (n_classes,)."""
-        return self.conformalizer_.classes_
-
-    @property
-    def partition_(self) -> BasePartition:
-        """The fitted partition, with its cells and thresholds."""
-        check_is_fitted(self)
-        return self.conformalizer_.partition_
+    def conformalizer_(self) -> FairSplitConformalClassifier:
+        """`estimator_` and the thresholds, in the form that MAPIE's tools take."""
+        if len(self.estimators_) > 1:
+            raise AttributeError("With several folds, there is no split classifier.")
+        return as_split_classifier(self.predictor_, self.random_state)
 
     @property
     def n_features_in_(self) -> int:
         """The number of features, if the model records it."""
-        return self.estimator_.n_features_in_
+        return self.estimators_[0].n_features_in_
 
     @property
     def feature_names_in_(self) -> np.ndarray[Any, Any]:
         """The names of the features, if the model records them."""
-        return self.estimator_.feature_names_in_
+        return self.estimators_[0].feature_names_in_
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Get the metadata routing of this object.
@@ -349,7 +299,8 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         Returns
         -------
         routing : MetadataRouter
-            Requests `sensitive_features`, and all that the model's `fit` requests.
+            Requests `sensitive_features`, `groups`, and all that the model's `fit`
+            requests.
         """
         return (
             MetadataRouter(owner=type(self).__name__)
@@ -365,44 +316,86 @@ class FairConformalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         tags.input_tags = replace(get_tags(self.estimator).input_tags)
         return tags
 
-    def _draw_seeds(self) -> tuple[int | None, int]:
+    def _settings(self) -> Conformalizer:
+        check_parameters(self, _CONSTRAINTS)
+        return Conformalizer(
+            self.partition,
+            self.confidence_level,
+            self.conformity_score,
+            self.allow_empty,
+            self.handle_unknown,
+            self.n_jobs,
+        )
+
+    def _draw_seeds(self) -> tuple[int, int]:
         """Return the seeds of the split and of calibration."""
         split, other = (
             make_generator(self.random_state).integers(2**31, size=2).tolist()
         )
-        # An unseeded split stays None, so that `memory` can still share it.
-        return None if self.random_state is None else split, other
+        # Unseeded fits that share a cache share a split, or none could use the cache.
+        shared = self.random_state is None and self.memory is not None
+        return 0 if shared else split, other
 
-    def _make_conformalizer(
-        self, model: Any, seed: int
-    ) -> FairSplitConformalClassifier:
-        return FairSplitConformalClassifier(
-            model,
-            self.confidence_level,
-            self.conformity_score,
-            random_state=seed,
-            partition=self.partition,
-            allow_empty=self.allow_empty,
-            handle_unknown=self.handle_unknown,
+    def _train(
+        self,
+        X: Data,
+        y: Data,
+        sensitive_features: Data,
+        groups: Data,
+        fit_params: dict[str, Any],
+    ) -> Predictor:
+        # All that can be refused is refused before a model trains.
+        labels, order = check_target(X, y), category_order(y)
+        codes, core, attributes = encode_labels(y, labels), self._settings(), None
+        if core.partition.uses_groups:
+            features = choose_groups(X, sensitive_features, self.sensitive_columns)
+            attributes = core.read_groups(features, len(codes))
+        people, (split_seed, seed) = read_people(groups, len(codes)), self._draw_seeds()
+        splits = make_splits(
+            self.cv,
+            self.conformalize_size,
+            X,
+            codes,
+            people,
+            make_generator(split_seed),
+        )
+        rows = splits.rows
+        people = take_people(people, rows)
+        core.check_problem(labels, order, attributes, people)
+
+        trained = train_or_recall(
+            self.memory, self.estimator, X, y, groups, fit_params, splits, self.n_jobs
+        )
+        classes = trained.models.classes
+        fitted = core.fit(
+            trained.proba,
+            encode_labels(labels, classes)[codes[rows]],
+            classes,
+            attributes and attributes.take(rows),
+            seed,
+            label_order=order,
+            people=people,
+            folds=splits.folds,
+            condition=splits.condition,
+        )
+        return Predictor(
+            trained.models, fitted, self.sensitive_columns, trained.fingerprint
         )
 
-    def _read_groups(
-        self,
-        conformalizer: FairSplitConformalClassifier,
-        X: Data,
-        sensitive_features: Data,
-    ) -> Groups | None:
-        if not conformalizer._partition.uses_groups:
-            return None
-        features = choose_groups(X, sensitive_features, self.sensitive_columns)
-        return conformalizer._calibration_groups(features, count_rows(X))
-
     def _route_to_model(
-        self, sensitive_features: Data, params: dict[str, Any]
+        self, X: Data, metadata: dict[str, Data], params: dict[str, Any]
     ) -> dict[str, Any]:
         if get_config()["enable_metadata_routing"]:
-            requests = get_routing_for_object(self.estimator)
-            if requests.consumes("fit", ["sensitive_features"]):
-                params = {**params, "sensitive_features": sensitive_features}
-            params = process_routing(self, "fit", **params)["estimator"]["fit"]
+            requested = get_routing_for_object(self.estimator).consumes("fit", metadata)
+            params = params | {name: metadata[name] for name in requested}
+            params = dict(process_routing(self, "fit", **params)["estimator"]["fit"])
+        elif takes_groups(self.estimator):
+            params = params | {"groups": metadata["groups"]}
+        if isinstance(self.estimator, GridSearch):
+            # Fairlearn's search needs the groups, and has no way to request them.
+            features = choose_groups(
+                X, metadata["sensitive_features"], self.sensitive_columns
+            )
+            codes = encode_groups(features, count_rows(X)).codes
+            params = params | {"sensitive_features": codes}
         return {name: value for name, value in params.items() if value is not None}

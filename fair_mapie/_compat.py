@@ -5,13 +5,25 @@ from inspect import signature
 from typing import Any
 
 from mapie.classification import SplitConformalClassifier
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.utils import _safe_indexing as safe_indexing
+from sklearn.utils._param_validation import (
+    HasMethods,
+    Interval,
+    StrOptions,
+    validate_parameter_constraints,
+)
 from sklearn.utils.validation import _check_method_params as take_param_rows
 from sklearn.utils.validation import _num_samples as count_rows
 
 __all__ = [
+    "BaseSearchCV",
+    "HasMethods",
+    "Interval",
     "MapieStateMixin",
+    "StrOptions",
     "WeightedScorerMixin",
+    "check_parameters",
     "count_rows",
     "safe_indexing",
     "take_param_rows",
@@ -19,10 +31,42 @@ __all__ = [
 
 
 class MapieStateMixin(SplitConformalClassifier):
-    """MAPIE's classifier, with read access to the model that its `fit` keeps."""
+    """MAPIE's classifier, with access to the state that its methods and tools read."""
 
-    def _fitted_model(self) -> Any | None:
+    @property
+    def is_conformalized(self) -> bool:
+        """Whether `conformalize` has been called."""
+        return self._is_conformalized
+
+    def get_fitted_model(self) -> Any | None:
+        """Return the trained model.
+
+        Returns
+        -------
+        model : classifier or None
+            None until `fit`, if the model isn't prefit.
+        """
         return self._mapie_classifier.estimator if self._is_fitted else None
+
+    def record_calibration(self, scores: Any, predict_params: dict[str, Any]) -> None:
+        """Bring MAPIE's state in line with a calibration.
+
+        Parameters
+        ----------
+        scores : ndarray of shape (n_samples,)
+            The calibration rows' scores.
+        predict_params : dict
+            What the model's `predict_proba` is given.
+        """
+        self._mapie_classifier.conformity_scores_ = scores[:, None]
+        self._predict_params = predict_params
+        self._is_conformalized = True
+
+
+def check_parameters(estimator: Any, constraints: dict[str, list[Any]]) -> None:
+    """Check an estimator's parameters against scikit-learn's kind of constraints."""
+    given = {name: getattr(estimator, name) for name in constraints}
+    validate_parameter_constraints(constraints, given, type(estimator).__name__)
 
 
 class WeightedScorerMixin:
@@ -30,6 +74,11 @@ class WeightedScorerMixin:
 
     metrics: dict[str, Any]
 
-    def _accept_sample_weight(self) -> bool:
+    @property
+    def takes_weights(self) -> bool:
+        """Whether every metric has a `sample_weight`."""
         metrics: Iterable[Any] = self.metrics.values()
         return all("sample_weight" in signature(m).parameters for m in metrics)
+
+    def _accept_sample_weight(self) -> bool:
+        return self.takes_weights

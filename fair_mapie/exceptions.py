@@ -1,6 +1,11 @@
 """Warnings that fair_mapie raises."""
 
-__all__ = ["SizeCapWarning", "SmallCellWarning"]
+__all__ = [
+    "CoarseProbabilitiesWarning",
+    "SizeCapWarning",
+    "SizeGapWarning",
+    "SmallCellWarning",
+]
 
 
 class SmallCellWarning(UserWarning):
@@ -26,4 +31,30 @@ class SizeCapWarning(UserWarning):
     >>> from fair_mapie.exceptions import SizeCapWarning
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("error", SizeCapWarning)
+    """
+
+
+class SizeGapWarning(UserWarning):
+    """``EqualSetSize`` leaves most of the gap in set size. Coverage still holds.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from fair_mapie.exceptions import SizeGapWarning
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", SizeGapWarning)
+    """
+
+
+class CoarseProbabilitiesWarning(UserWarning):
+    """The model's probabilities are too often 0, or too often the same.
+
+    Coverage still holds, but the sets are full, or depend on the seed.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from fair_mapie.exceptions import CoarseProbabilitiesWarning
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", CoarseProbabilitiesWarning)
     """

@@ -21,7 +21,8 @@ GROUP_PARTITIONS = [
 PARTITIONS = ["marginal", "by_label", "label_clustered", "backward", *GROUP_PARTITIONS]
 
 ignore_small_cells = pytest.mark.filterwarnings(
-    "ignore::fair_mapie.exceptions.SmallCellWarning"
+    "ignore::fair_mapie.exceptions.SmallCellWarning",
+    "ignore::fair_mapie.exceptions.SizeGapWarning",
 )
 
 

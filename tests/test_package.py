@@ -5,36 +5,77 @@ import importlib
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-STAGES = [
-    *["_typing", "exceptions", "_compat", "_inputs", "_dask", "_plotting", "datasets"],
-    *[
-        "conformity_scores",
-        "partitions",
-        "_precomputed",
-        "_split_conformal",
-        "_training",
-    ],
-    *["_classifier", "metrics", "model_selection", "inspection", "substantive"],
-]
+STAGES = """
+    _typing exceptions _compat _inputs _dask _plotting _blocks _people datasets
+    _splitting conformity_scores partitions _diagnostics _conformalizer
+    _precomputed _models _fingerprint _training _memory _predictor
+    _split_conformal _classifier metrics model_selection inspection substantive
+""".split()  # noqa: SIM905
 PUBLIC = ["fair_mapie", *(f"fair_mapie.{s}" for s in STAGES if not s.startswith("_"))]
 
 
+SOURCES = {
+    path: ast.parse(path.read_text(encoding="utf-8"))
+    for path in (ROOT / "fair_mapie").rglob("*.py")
+}
+
+
+def imported_names(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "A relative import hides its stage."
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def upward_imports(stage, tree):
+    allowed = STAGES[: STAGES.index(stage) + 1]
+    names = (name.split(".") for name in imported_names(tree))
+    return [n for n in names if n[0] == "fair_mapie" and [*n, ""][1] not in allowed]
+
+
 def test_imports_run_one_way():
-    for path in (ROOT / "fair_mapie").rglob("*.py"):
+    for path, tree in SOURCES.items():
         stage = path.relative_to(ROOT).with_suffix("").parts[1]
-        if stage.startswith("__"):
-            continue
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith(
-                "fair_mapie"
-            ):
-                source = [*node.module.split("."), node.names[0].name][1]
-                assert STAGES.index(source) <= STAGES.index(stage), path
+        assert stage.startswith("__") or not upward_imports(stage, tree), path
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import fair_mapie",
+        "import os, fair_mapie.metrics as m",
+        "from fair_mapie import metrics",
+        "def f():\n    from fair_mapie.metrics import audit",
+    ],
+)
+def test_an_upward_import_is_seen_in_any_form(code):
+    assert upward_imports("partitions", ast.parse(code))
+
+
+def test_private_attributes_stay_in_their_module():
+    for path, tree in SOURCES.items():
+        nodes = list(ast.walk(tree))
+        attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+        own = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+        own |= {getattr(node, "name", getattr(node, "id", None)) for node in nodes}
+        used = {node.attr for node in attributes if re.match("_[a-z]", node.attr)}
+        assert path.name == "_compat.py" or used <= own, path
+
+
+def test_every_dependency_is_imported():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}
+    used = {n.split(".")[0] for tree in SOURCES.values() for n in imported_names(tree)}
+    assert declared - used == {"scikit-learn"}
+    assert "sklearn" in used
 
 
 @pytest.mark.parametrize("name", PUBLIC)

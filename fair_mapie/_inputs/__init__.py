@@ -38,7 +38,6 @@ from fair_mapie._inputs.parameters import (
 )
 from fair_mapie._inputs.probabilities import (
     check_row_by_row,
-    predict_proba,
     read_probabilities,
     row_blocks,
     top_columns,
@@ -75,7 +74,6 @@ __all__ = [
     "is_unnamed",
     "make_generator",
     "match_columns",
-    "predict_proba",
     "preview",
     "read_column",
     "read_labels",

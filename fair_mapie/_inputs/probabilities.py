@@ -1,7 +1,6 @@
 """Probabilities, read in blocks of rows that fit the processor's cache."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,16 +9,6 @@ from fair_mapie._inputs.containers import as_array
 from fair_mapie._typing import Data, Floats, Ints
 
 BLOCK_VALUES = 2**16
-
-
-def predict_proba(model: Any, X: Data, params: dict[str, Any]) -> Floats:
-    """Call the model, and check that it gives a column for each class."""
-    if not hasattr(model, "predict_proba"):
-        raise TypeError(
-            f"estimator must have predict_proba, and this {type(model).__name__} has "
-            "none. Wrap it in sklearn.calibration.CalibratedClassifierCV."
-        )
-    return read_probabilities(model.predict_proba(X, **params), len(model.classes_))
 
 
 def read_probabilities(proba: Data, n_classes: int) -> Floats:

@@ -76,7 +76,7 @@ class BaseScore(BaseEstimator, ABC):
         scores : ndarray of shape (n_samples,)
             The same values as `score_labels` gives for those labels.
         """
-        return self._checked_scores(proba)[np.arange(len(y)), y]
+        return self.checked_scores(proba)[np.arange(len(y)), y]
 
     def select(self, proba: Floats, thresholds: Floats, out: Bools) -> None:
         """Mark the labels whose score is at most their threshold.
@@ -90,13 +90,31 @@ class BaseScore(BaseEstimator, ABC):
         out : ndarray of shape (n_levels, n_samples, n_classes)
             Receives the sets.
         """
-        np.less_equal(self._checked_scores(proba), thresholds + TOLERANCE, out=out)
+        np.less_equal(self.checked_scores(proba), thresholds + TOLERANCE, out=out)
 
-    def _including_last_label(self) -> Self:
-        """Return the score to predict with under MAPIE's `include_last_label=True`."""
+    def including_last_label(self) -> Self:
+        """Return the score to predict with under MAPIE's `include_last_label=True`.
+
+        Returns
+        -------
+        score : BaseScore
+            One that is never higher, and has no random term.
+        """
         return self
 
-    def _checked_scores(self, proba: Floats) -> Floats:
+    def checked_scores(self, proba: Floats) -> Floats:
+        """Call `score_labels`, and refuse NaN or a wrong shape.
+
+        Parameters
+        ----------
+        proba : ndarray of shape (n_samples, n_classes)
+            Class probabilities.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples, n_classes)
+            The conformity scores.
+        """
         scores = np.asarray(self.score_labels(proba), dtype=np.float64)
         if scores.shape != proba.shape or np.isnan(scores).any():
             raise ValueError(

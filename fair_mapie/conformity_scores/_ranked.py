@@ -11,7 +11,6 @@ from fair_mapie._typing import Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores._base import temper
 from fair_mapie.conformity_scores._ranking import (
     RandomizedScore,
-    RankedScore,
     round_off_noise,
     running_sum,
     top_two,
@@ -32,8 +31,8 @@ class APS(RandomizedScore):
     randomized : bool, default=True
         Whether `u` is uniform, or 1. It is a function of the row and of a seed fixed
         at calibration, so a row's set never depends on its batch. Rows with the same
-        probabilities share one `u`: if the model has few distinct outputs, the seed
-        then favours some people, so use False.
+        probabilities share one `u`, so a model with few distinct outputs gets a
+        :class:`~fair_mapie.exceptions.CoarseProbabilitiesWarning`.
 
     Examples
     --------
@@ -53,12 +52,12 @@ class APS(RandomizedScore):
         proba, above = temper(raw, self.temperature), raw > raw[rows, y][:, None]
         true, ranks = proba[rows, y], count_labels(above).astype(np.intp) + 1
         mass = np.einsum("ij,ij->i", proba, above) + true
-        return self._formula(mass, true, ranks, self._uniform(top_two(raw))[:, 0])
+        return self._formula(mass, true, ranks, self.random_term(top_two(raw))[:, 0])
 
-    def _score_places(self, ranked: Floats) -> Floats:
+    def score_places(self, ranked: Floats) -> Floats:
         proba = temper(ranked, self.temperature)
         ranks = np.arange(1, ranked.shape[1] + 1)
-        return self._formula(running_sum(proba), proba, ranks, self._uniform(ranked))
+        return self._formula(running_sum(proba), proba, ranks, self.random_term(ranked))
 
     def _formula(self, mass: Floats, proba: Floats, ranks: Ints, u: Floats) -> Floats:
         """Turn `mass`, which is m + p_y, into the score in place."""
@@ -151,15 +150,15 @@ class SAPS(RandomizedScore):
         check_real(self.weight, "weight", 0)
         return super().fit(classes, random_state)
 
-    def _score_places(self, ranked: Floats) -> Floats:
-        top, u = temper(ranked, self.temperature)[:, :1], self._uniform(ranked)
+    def score_places(self, ranked: Floats) -> Floats:
+        top, u = temper(ranked, self.temperature)[:, :1], self.random_term(ranked)
         ranks = np.arange(1, ranked.shape[1] + 1)
         scores = (top + u * self.weight) + (ranks - 2) * self.weight
         scores[:, :1] = u * top
         return scores
 
 
-class TopK(RankedScore):
+class TopK(RandomizedScore):
     """The rank of the label, 1 at the top. Alias: ``"top_k"``.
 
     Probabilities of shape (n_samples, n_classes) give scores of the same shape. Every
@@ -169,6 +168,10 @@ class TopK(RankedScore):
     ----------
     temperature : float, default=1.0
         Changes no rank. It is accepted so that one grid can vary it for all scores.
+    randomized : bool, default=False
+        If True, the score is ``r + u``, with `u` as in :class:`APS`. Rows then get k or
+        k + 1 labels by lot, which covers at the level without overshooting it, and
+        gives every group, recorded or not, the same mean size.
 
     Examples
     --------
@@ -178,8 +181,10 @@ class TopK(RankedScore):
     array([[2., 1., 4., 2.]])
     """
 
-    def __init__(self, *, temperature: float = 1.0) -> None:
+    def __init__(self, *, temperature: float = 1.0, randomized: bool = False) -> None:
         self.temperature = temperature
+        self.randomized = randomized
 
-    def _score_places(self, ranked: Floats) -> Floats:
-        return np.tile(np.arange(1.0, ranked.shape[1] + 1), (len(ranked), 1))
+    def score_places(self, ranked: Floats) -> Floats:
+        u = self.random_term(ranked) if self.randomized else np.zeros((len(ranked), 1))
+        return np.arange(1, ranked.shape[1] + 1) + u

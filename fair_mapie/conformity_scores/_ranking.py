@@ -37,7 +37,7 @@ class RankedScore(BaseScore):
         return self
 
     @abstractmethod
-    def _score_places(self, ranked: Floats) -> Floats:
+    def score_places(self, ranked: Floats) -> Floats:
         """Score rows sorted from the top down, as if they had no ties."""
 
     def score_labels(self, proba: Floats) -> Floats:
@@ -45,7 +45,7 @@ class RankedScore(BaseScore):
         order = np.argsort(-proba, axis=1)
         order += np.arange(0, proba.size, proba.shape[1])[:, None]
         ranked = proba.take(order)
-        by_place = self._score_places(ranked)
+        by_place = self.score_places(ranked)
         tied = ranked[:, 1:] == ranked[:, :-1]
         if tied.any():
             by_place[:, 1:][tied] = -np.inf
@@ -57,14 +57,14 @@ class RankedScore(BaseScore):
     def score_true_labels(self, proba: Floats, y: Ints) -> Floats:
         proba, rows = round_off_noise(proba), np.arange(len(y))
         places = count_labels(proba > proba[rows, y][:, None])
-        return self._score_places(_sort_down(proba))[rows, places]
+        return self.score_places(_sort_down(proba))[rows, places]
 
     def select(self, proba: Floats, thresholds: Floats, out: Bools) -> None:
         if thresholds.shape[2] > 1:
             return super().select(proba, thresholds, out)
         proba, rows = round_off_noise(proba), np.arange(len(proba))
         ranked = _sort_down(proba)
-        by_place = self._score_places(ranked)
+        by_place = self.score_places(ranked)
         for threshold, mask in zip(thresholds + TOLERANCE, out, strict=True):
             sizes = count_labels(by_place <= threshold).astype(np.intp)
             cutoffs = np.where(sizes > 0, ranked[rows, sizes - 1], np.inf)
@@ -108,12 +108,12 @@ class RandomizedScore(RankedScore):
         self.constant_u_ = None if self.randomized else 1.0
         return super().fit(classes, random_state)
 
-    def _including_last_label(self) -> Self:
+    def including_last_label(self) -> Self:
         score = copy(self)
         score.constant_u_ = 0.0
         return score
 
-    def _uniform(self, ranked: Floats) -> Floats:
+    def random_term(self, ranked: Floats) -> Floats:
         """Return u with shape (n_samples, 1).
 
         A hash would jump under the last-bit noise that batching adds to a model's

@@ -11,9 +11,17 @@ from fair_mapie._inputs import check_option
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.conformity_scores._base import BaseScore
 from fair_mapie.conformity_scores._lac import LAC
+from fair_mapie.conformity_scores._ordinal import Ordinal
 from fair_mapie.conformity_scores._ranked import APS, RAPS, SAPS, TopK
 
-_ALIASES = {"lac": LAC, "aps": APS, "raps": RAPS, "saps": SAPS, "top_k": TopK}
+_ALIASES: dict[str, type[BaseScore]] = {
+    "lac": LAC,
+    "aps": APS,
+    "raps": RAPS,
+    "saps": SAPS,
+    "top_k": TopK,
+    "ordinal": Ordinal,
+}
 # Keyed by the method, so that a subclass with scores of its own is not translated.
 _MAPIE_NAMES = {
     mapie_scores.LACConformityScore.get_conformity_scores: "lac",
@@ -58,6 +66,7 @@ def resolve_score(score: object) -> BaseScore:
         method = type(score).get_conformity_scores
         if method not in _MAPIE_NAMES:
             return MapieScore(score)
+        _check_builds_no_sets(type(score))
         score = _MAPIE_NAMES[method]
     if not isinstance(score, str):
         raise TypeError(
@@ -71,3 +80,36 @@ def resolve_score(score: object) -> BaseScore:
         )
     check_option(score, "conformity_score", _ALIASES)
     return _ALIASES[score]()
+
+
+def _check_builds_no_sets(kind: type) -> None:
+    """Refuse a subclass whose only changes are to methods that we never call."""
+    own = [c for c in kind.__mro__ if not c.__module__.startswith("mapie.")]
+    changed = [n for c in own for n in vars(c) if n.startswith(("get_", "predict_"))]
+    if changed:
+        raise ValueError(
+            f"conformity_score {kind.__name__} overrides {', '.join(changed)}, but not "
+            "get_conformity_scores. Here the partition builds the sets, so that change "
+            "would be ignored. Express it in get_conformity_scores, or in a BaseScore."
+        )
+
+
+def to_mapie_score(score: BaseScore) -> Any:
+    """Return MAPIE's counterpart of a score, or its default if it has none."""
+    if isinstance(score, MapieScore):
+        return score.mapie_score
+    names = {_ALIASES.get(name): name for name in _MAPIE_NAMES.values()}
+    return names.get(type(score), "lac")
+
+
+def apply_score_params(score: BaseScore, params: dict[str, Any]) -> BaseScore:
+    """Return the score to predict with, given MAPIE's `conformity_score_params`."""
+    for name in params:
+        check_option(name, "A key of conformity_score_params", ["include_last_label"])
+    include = params.get("include_last_label", "randomized")
+    if include not in (True, "randomized"):
+        raise ValueError(
+            f"include_last_label must be 'randomized' or True; got {include!r}. "
+            "Leaving the last label out would cover less than the confidence level."
+        )
+    return score if include == "randomized" else score.including_last_label()

@@ -11,22 +11,23 @@ from tqdm import tqdm
 
 from fair_mapie._classifier import FairConformalClassifier
 from fair_mapie._compat import count_rows
+from fair_mapie._conformalizer import Conformalizer
 from fair_mapie._inputs import (
+    category_order,
     check_aligned,
     check_real,
     check_target,
     encode_groups,
+    encode_labels,
     make_generator,
-    predict_proba,
-    read_column,
 )
-from fair_mapie._precomputed import PrecomputedProbabilities
-from fair_mapie._split_conformal import FairSplitConformalClassifier
-from fair_mapie._training import count_rows_of, is_prefit, train_and_hold_out
+from fair_mapie._models import Models, is_prefit
+from fair_mapie._people import read_people, take_people
+from fair_mapie._splitting import Splits, split_once
+from fair_mapie._training import train
 from fair_mapie._typing import Data, Floats, Ints, Seed
 from fair_mapie.model_selection._summary import METRICS, call_metric, tabulate
 from fair_mapie.partitions import BasePartition
-from fair_mapie.partitions._resolve import resolve_partition
 
 Partition = str | BasePartition
 
@@ -38,6 +39,8 @@ def compare_partitions(
     partitions: Iterable[Partition] | Mapping[str, Partition],
     *,
     sensitive_features: Data,
+    intersect: bool = True,
+    groups: Data = None,
     confidence_level: float = 0.9,
     conformity_score: Any = "lac",
     allow_empty: bool = True,
@@ -62,6 +65,12 @@ def compare_partitions(
         The partitions; a dict also names them. All see the same splits.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
         The groups; several columns give their intersection.
+    intersect : bool, default=True
+        If False, each column of groups is judged apart, and a gap is the largest of
+        theirs. This is about the metrics: a partition has its own `intersect`.
+    groups : array-like of shape (n_samples,), default=None
+        The person behind each row, if some have several. Splits then keep people
+        whole, and their sizes count people.
     confidence_level : float, default=0.9
         The share of sets that should hold the true label.
     conformity_score : str, BaseScore or MAPIE score, default="lac"
@@ -82,12 +91,10 @@ def compare_partitions(
 
     Returns
     -------
-    table : DataFrame of shape (n_partitions, 13)
-        ``method``, then the means of ``coverage``, ``coverage_group_min``,
-        ``mean_set_size``, ``set_size_difference``, ``coverage_difference`` and
-        ``singleton_rate``, each with its standard error (``_se``). The errors are
-        those of the random splitting, for this model and these rows; new data would
-        vary more.
+    table : DataFrame of shape (n_partitions, 21)
+        ``method``, then the mean of each metric of :func:`fairness_scorers` (without
+        ``neg_``), and its standard error (``_se``). The errors are those of the random
+        splitting, for this model and these rows; new data would vary more.
 
     Examples
     --------
@@ -107,46 +114,50 @@ def compare_partitions(
     check_real(confidence_level, "confidence_level", 0, 1)
     check_scalar(n_splits, "n_splits", int, min_val=2)
     check_target(X, y)
-    check_aligned(X=X, y=y, sensitive_features=sensitive_features)
-    groups = encode_groups(sensitive_features, count_rows(X))
-    groups.check_not_identifier()
+    check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
+    attributes = encode_groups(sensitive_features, count_rows(X))
+    for attribute in [attributes] if intersect else attributes.apart():
+        attribute.check_not_identifier()
     names, resolved = _name_partitions(partitions)
-    rng = make_generator(random_state)
-    model, rows, proba = _hold_out(
-        estimator, X, y, train_size, int(rng.integers(2**31))
-    )
-    y, groups = read_column(y, "y")[rows], groups.take(rows)
-    n_calibration = count_rows_of(conformalize_size, "conformalize_size", len(rows))
+    cores = [
+        Conformalizer(partition, confidence_level, conformity_score, allow_empty)
+        for partition in resolved
+    ]
+    read_by = [core.read_groups(attributes, count_rows(X)) for core in cores]
+    rng, people = make_generator(random_state), read_people(groups, count_rows(X))
+    classes, rows, proba = _hold_out(estimator, X, y, people, train_size, rng)
+    order, y = category_order(y), encode_labels(y, classes)[rows]
+    people = take_people(people, rows)
 
     values = {name: np.empty((len(names), n_splits)) for name in METRICS}
     first_warnings: dict[tuple[int, type], Warning | str] = {}
     for split in tqdm(range(n_splits), "Splits", disable=not progress):
-        calibration, test = np.split(rng.permutation(len(rows)), [n_calibration])
-        (proba_cal, y_cal, groups_cal), (proba_test, y_test, groups_test) = (
-            (proba[part], y[part], groups.take(part)) for part in (calibration, test)
+        calibration, test = split_once(
+            people, len(rows), conformalize_size, "conformalize_size", rng
         )
-        seed = int(rng.integers(2**31))
-        for i, partition in enumerate(resolved):
-            clf = FairSplitConformalClassifier(
-                PrecomputedProbabilities(model.classes_),
-                confidence_level,
-                conformity_score,
-                random_state=seed,
-                partition=partition,
-                allow_empty=allow_empty,
-            )
+        seed, tested = int(rng.integers(2**31)), attributes.take(rows[test])
+        for i, (core, own) in enumerate(zip(cores, read_by, strict=True)):
             with warnings.catch_warnings(record=True, action="always") as caught:
-                clf.conformalize(proba_cal, y_cal, sensitive_features=groups_cal)
+                fitted = core.fit(
+                    proba[calibration],
+                    y[calibration],
+                    classes,
+                    own and own.take(rows[calibration]),
+                    seed,
+                    label_order=order,
+                    people=take_people(people, calibration),
+                )
             for warning in caught or ():
                 first_warnings.setdefault((i, warning.category), warning.message)
-            mask = clf.predict_mask(proba_test, sensitive_features=groups_test)
+            mask = fitted.predict_masks([proba[test]], tested)[:, :, 0]
             for name, metric in METRICS.items():
                 values[name][i, split] = call_metric(
                     metric,
-                    y_test,
+                    y[test],
                     mask,
-                    labels=clf.classes_,
-                    sensitive_features=groups_test.codes,
+                    labels=range(len(classes)),
+                    sensitive_features=tested,
+                    intersect=intersect,
                 )
     # Once for each partition, not for each split.
     for message in first_warnings.values():
@@ -156,24 +167,31 @@ def compare_partitions(
 
 def _name_partitions(
     partitions: Iterable[Partition] | Mapping[str, Partition],
-) -> tuple[list[str], list[BasePartition]]:
+) -> tuple[list[str], list[Partition]]:
     given = [partitions] if isinstance(partitions, Partition) else list(partitions)
     if not given:
         raise ValueError("partitions is empty: name at least one.")
     chosen = partitions.values() if isinstance(partitions, Mapping) else given
-    return [str(name) for name in given], [resolve_partition(p) for p in chosen]
+    return [str(name) for name in given], list(chosen)
 
 
 def _hold_out(
-    estimator: Any, X: Data, y: Data, train_size: float, seed: int
-) -> tuple[Any, Ints, Floats]:
+    estimator: Any,
+    X: Data,
+    y: Data,
+    people: Ints | None,
+    train_size: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray[Any, Any], Ints, Floats]:
+    """Return the classes, the rows that no model saw, and their probabilities."""
     if isinstance(estimator, FairConformalClassifier):
         raise TypeError(
             "estimator must be the model itself. Pass this classifier's `estimator`, "
             "and give its confidence level and score as arguments."
         )
-    n_rows = count_rows(X)
     if is_prefit(estimator):
-        return estimator, np.arange(n_rows), predict_proba(estimator, X, {})
-    n_held_out = n_rows - count_rows_of(train_size, "train_size", n_rows)
-    return train_and_hold_out(estimator, X, y, {}, n_held_out, seed)
+        models = Models.of(estimator)
+        return models.classes, np.arange(count_rows(X)), models.predict_each(X)[0]
+    training, rows = split_once(people, count_rows(X), train_size, "train_size", rng)
+    trained = train(estimator, X, y, None, {}, Splits([training], [rows]))
+    return trained.models.classes, rows, trained.proba

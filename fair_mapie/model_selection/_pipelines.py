@@ -10,14 +10,14 @@ from sklearn.utils.metadata_routing import (
     MethodMapping,
     get_routing_for_object,
 )
-from sklearn.utils.validation import check_is_fitted
 
 from fair_mapie._classifier import FairConformalClassifier
-from fair_mapie._dask import is_lazy, map_masks
 from fair_mapie._inputs import check_aligned
+from fair_mapie._memory import reusing_predictions
+from fair_mapie._predictor import Predictor, Transform, get_predictor
 from fair_mapie._split_conformal import FairSplitConformalClassifier
 from fair_mapie._typing import Bools, Data
-from fair_mapie.model_selection._leakage import check_no_leakage
+from fair_mapie.model_selection._leakage import check_no_leakage, find_unsafe_step
 
 Conformal: TypeAlias = FairConformalClassifier | FairSplitConformalClassifier
 EstimatorT = TypeVar("EstimatorT")
@@ -30,8 +30,8 @@ def predict_mask(estimator: Any, X: Data, *, sensitive_features: Data = None) ->
     ----------
     estimator : estimator
         A fitted conformal classifier, or any nesting of those wrappers that ends in
-        one. Earlier steps that learn from the labels or resample are refused, unless
-        :func:`conformalize` has since been called on new rows.
+        one. Earlier steps that may have learned too much from the calibration rows are
+        refused, unless :func:`conformalize` has since been called on new rows.
     X : array-like of shape (n_samples, n_features)
         Anything that `estimator` takes. A Dask collection gives a lazy Dask array.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
@@ -55,30 +55,52 @@ def predict_mask(estimator: Any, X: Data, *, sensitive_features: Data = None) ->
     >>> predict_mask(pipe.fit(X, y), X).shape
     (150, 3)
     """
-    steps, last = _unwrap(estimator)
-    if isinstance(last, FairConformalClassifier):
-        check_is_fitted(last)
-        if last.conformalized_in_fit_:
-            check_no_leakage(steps)
-    if is_lazy(X):
-        inner = (
-            last.conformalizer_ if isinstance(last, FairConformalClassifier) else last
-        )
-        return map_masks(
-            partial(predict_mask, estimator),
-            inner._row_shape,
-            X=X,
-            sensitive_features=sensitive_features,
-        )
-    if last.partition_.uses_groups:
-        # Transformers drop the index, so the last step can't check this.
-        check_aligned(X=X, sensitive_features=sensitive_features)
-    X = _transform(steps, X, sensitive_features)
-    return last.predict_mask(X, sensitive_features=sensitive_features)
+    predictor, transform = _reach(estimator)
+    return predictor.predict_mask(X, sensitive_features, transform=transform)
+
+
+def predict_label_lists(
+    estimator: Any, X: Data, *, sensitive_features: Data = None
+) -> list[list[Any]]:
+    """Predict sets as lists of labels, through Pipelines and searches.
+
+    Parameters
+    ----------
+    estimator : estimator
+        As in :func:`predict_mask`.
+    X : array-like of shape (n_samples, n_features)
+        Anything that `estimator` takes.
+    sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+        The groups, for the partition and for transformers that request them.
+
+    Returns
+    -------
+    sets : list of n_samples lists
+        Each row's labels, the most probable first.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from fair_mapie import FairConformalClassifier, predict_label_lists
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = FairConformalClassifier(GaussianNB(), random_state=0)
+    >>> predict_label_lists(make_pipeline(StandardScaler(), clf).fit(X, y), X[:2])
+    [[0], [0]]
+    """
+    predictor, transform = _reach(estimator)
+    return predictor.predict_label_lists(X, sensitive_features, transform)
 
 
 def conformalize(
-    estimator: EstimatorT, X: Data, y: Data, *, sensitive_features: Data = None
+    estimator: EstimatorT,
+    X: Data,
+    y: Data,
+    *,
+    sensitive_features: Data = None,
+    groups: Data = None,
 ) -> EstimatorT:
     """Set new thresholds through Pipelines, searches and ``FrozenEstimator``.
 
@@ -93,6 +115,8 @@ def conformalize(
         The true labels.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
         The groups, for the partition and for transformers that request them.
+    groups : array-like of shape (n_samples,), default=None
+        The person behind each row, if some have several.
 
     Returns
     -------
@@ -113,9 +137,16 @@ def conformalize(
     (150, 3)
     """
     steps, last = _unwrap(estimator)
-    check_aligned(X=X, y=y, sensitive_features=sensitive_features)
+    check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
+    seen = getattr(getattr(last, "predictor_", None), "fingerprint", None)
+    # Such a step may give its own training rows other values in fit than later.
+    if seen is not None and (step := find_unsafe_step(steps)) and seen.has_labels(y):
+        raise ValueError(
+            f"y holds the very labels that fit got, so these seem to be the rows that "
+            f"{step} and the model trained on. Pass rows that fit didn't get."
+        )
     X = _transform(steps, X, sensitive_features)
-    last.conformalize(X, y, sensitive_features=sensitive_features)
+    last.conformalize(X, y, sensitive_features=sensitive_features, groups=groups)
     return estimator
 
 
@@ -125,14 +156,24 @@ def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list
     An estimator with `sensitive_columns` keeps its own groups, which may be others.
     """
     last = _unwrap(estimator)[1]
-    has_own = getattr(last, "sensitive_columns", None) is not None
-    mask = predict_mask(estimator, X, sensitive_features=None if has_own else groups)
+    own = get_predictor(last).sensitive_columns is not None
+    with reusing_predictions():
+        mask = predict_mask(estimator, X, sensitive_features=None if own else groups)
     if mask.ndim == 3 and mask.shape[2] > 1:
         raise ValueError(
             "confidence_level is a list, but sets are judged at one level. Give the "
             "estimator a single level; a search can vary it."
         )
-    return mask.reshape(mask.shape[:2]), last.classes_.tolist()
+    return mask.reshape(mask.shape[:2]), list(last.partition_.classes_)
+
+
+def _reach(estimator: Any) -> tuple[Predictor, Transform | None]:
+    """Return the conformal classifier's fitted state, and the steps before it."""
+    steps, last = _unwrap(estimator)
+    predictor = get_predictor(last)
+    if isinstance(last, FairConformalClassifier) and last.conformalized_in_fit_:
+        check_no_leakage(steps)
+    return predictor, partial(_transform, steps) if steps else None
 
 
 def _unwrap(estimator: Any) -> tuple[list[Any], Conformal]:

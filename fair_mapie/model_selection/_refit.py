@@ -2,24 +2,34 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import check_real
+from fair_mapie._compat import Interval, check_parameters
 from fair_mapie._typing import Data
 from fair_mapie.model_selection._summary import read_score
+
+_SIZE_GAP = "neg_set_size_difference"
+_AT_LEAST_0 = Interval(Real, 0, np.inf, closed="both")
+_CONSTRAINTS = {
+    "min_coverage": [Interval(Real, 0, 1, closed="both")],
+    "gap_weight": [_AT_LEAST_0],
+    "max_gap": [_AT_LEAST_0, None],
+    "size_tolerance": [_AT_LEAST_0, None],
+}
 
 
 @dataclass(frozen=True)
 class SelectFairest:
-    """A `refit` rule: the smallest gap among candidates whose sets are useful.
+    """A `refit` rule that weighs the gap in set size against its cost.
 
-    Parity alone is won by useless sets: a constant model has no gap at all. So a
-    candidate must cover enough, and its sets must be nearly as small as those of any
-    other that does. The rule is called with `cv_results_`, whose columns have shape
-    (n_candidates,), and returns the winner's position. It never picks a NaN, and
-    raises if no candidate qualifies.
+    Among the candidates that cover enough, it takes the smallest mean size plus
+    `gap_weight` times the gap. Parity alone would be won by useless sets, and a
+    candidate whose sets are all full never wins. The rule is called with
+    `cv_results_`, whose columns have shape (n_candidates,), and returns the winner's
+    position. It never picks a NaN, and raises if no candidate qualifies.
 
     With any callable as `refit`, scikit-learn's ``search.score`` can't choose among
     several scores. Call ``fairness_scorers()(search, X, y, sensitive_features=a)``.
@@ -29,21 +39,27 @@ class SelectFairest:
     min_coverage : float
         The coverage that a candidate needs. Set it a little below the confidence level,
         since measured coverage is noisy.
-    size_tolerance : float, default=0.25
-        How much larger, as a share, its mean size may be than the smallest among the
-        candidates that cover enough.
+    gap_weight : float, default=1
+        How many more labels for everyone it is worth to close one label of gap.
+        ``inf`` takes the smallest gap within `size_tolerance`.
+    max_gap : float, default=None
+        If given, the smallest sets win among the candidates whose gap is at most this.
+    size_tolerance : float, default=None
+        How much larger, as a share, a candidate's mean size may be than the smallest.
+        None is 0.25 where `gap` alone decides, and otherwise no limit.
     coverage : str, default="coverage"
         The score that `min_coverage` applies to. Use ``"coverage_group_min"`` to ask
         it of every group.
     gap : str, default="neg_set_size_difference"
-        The score to maximize. Ties go to the smaller sets.
+        Any other score is not in labels, and so is maximized within `size_tolerance`.
+        Ties go to the smaller sets.
 
     Examples
     --------
     >>> from fair_mapie.model_selection import SelectFairest
     >>> SelectFairest(min_coverage=0.89)({
-    ...     "mean_test_coverage": [0.90, 0.90, 0.85, 1.00],
-    ...     "mean_test_neg_mean_set_size": [-3.0, -3.2, -2.0, -9.0],
+    ...     "mean_test_coverage": [0.90, 0.90, 0.85, 0.92],
+    ...     "mean_test_neg_mean_set_size": [-3.0, -3.2, -2.0, -3.6],
     ...     "mean_test_neg_set_size_difference": [-1.0, -0.2, -0.1, 0.0],
     ... })
     1
@@ -51,26 +67,47 @@ class SelectFairest:
 
     min_coverage: float
     _: KW_ONLY
-    size_tolerance: float = 0.25
+    gap_weight: float = 1
+    max_gap: float | None = None
+    size_tolerance: float | None = None
     coverage: str = "coverage"
-    gap: str = "neg_set_size_difference"
+    gap: str = _SIZE_GAP
 
     def __post_init__(self) -> None:
-        check_real(self.min_coverage, "min_coverage", 0, 1, closed="both")
-        check_real(self.size_tolerance, "size_tolerance", 0, closed="both")
+        check_parameters(self, _CONSTRAINTS)
+        if self.max_gap is not None and not self.gap.startswith("neg_"):
+            raise ValueError(
+                f"max_gap limits a gap, whose score starts with 'neg_', but gap is "
+                f"{self.gap!r}. Leave max_gap out to maximize that score."
+            )
 
     def __call__(self, cv_results: Mapping[str, Data]) -> int:
         names = [self.coverage, "neg_mean_set_size", self.gap]
         scores = [read_score(cv_results, f"mean_test_{n}") for n in names]
-        coverage, neg_size, gap = scores
+        coverage, size, gap = scores[0], -scores[1], -scores[2]
+        full = np.asarray(cv_results.get("mean_test_neg_full_set_rate", 0)) <= -1
         eligible = np.isfinite(scores).all(axis=0) & (coverage >= self.min_coverage)
+        eligible &= ~full & (gap <= (np.inf if self.max_gap is None else self.max_gap))
         if not eligible.any():
             table = pd.DataFrame(dict(zip(names, scores, strict=True)))
-            table["params"] = cv_results.get("params")
+            table["all full"], table["params"] = full, cv_results.get("params")
+            within = "" if self.max_gap is None else f"a gap within {self.max_gap}, "
             raise ValueError(
-                f"No candidate has {self.coverage} of at least {self.min_coverage} and "
-                "scores without NaN. Lower min_coverage or raise confidence_level; for "
-                f"the cause of a NaN, set error_score='raise'.\n{table.to_string()}"
+                f"No candidate has {self.coverage} of at least {self.min_coverage}, "
+                f"{within}sets that aren't all full, and scores without NaN. Ask for "
+                "less, or add candidates; for the cause of a NaN, set "
+                f"error_score='raise'.\n{table.to_string()}"
             )
-        eligible &= neg_size >= (1 + self.size_tolerance) * neg_size[eligible].max()
-        return int(max(np.flatnonzero(eligible), key=lambda i: (gap[i], neg_size[i])))
+        tolerance = np.inf
+        if self.max_gap is not None:
+            cost = size
+        elif self.gap == _SIZE_GAP and self.gap_weight < np.inf:
+            cost = size + self.gap_weight * gap
+        else:
+            cost, tolerance = gap, 0.25
+        tolerance = tolerance if self.size_tolerance is None else self.size_tolerance
+        if tolerance < np.inf:
+            eligible &= size <= (1 + tolerance) * size[eligible].min()
+        return int(
+            min(np.flatnonzero(eligible), key=lambda i: (cost[i], size[i], gap[i]))
+        )

@@ -71,7 +71,7 @@ class SetScorer(WeightedScorerMixin):
         self.sensitive_columns = sensitive_columns
         self.intersect = intersect
         self._requests: dict[str, bool | str | None] = {"sensitive_features": True}
-        if self._accept_sample_weight():
+        if self.takes_weights:
             self._requests["sample_weight"] = None
         named = [signature(metric).parameters for metric in metrics.values()]
         by_group = [names for names in named if "sensitive_features" in names]

@@ -1,12 +1,17 @@
 """The partition that fixes the set size and reports the coverage."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn.utils.validation import check_is_fitted
 
+from fair_mapie._blocks import read_rows
+from fair_mapie._compat import Interval, StrOptions
 from fair_mapie._inputs import (
     check_row_by_row,
     count_labels,
@@ -20,7 +25,7 @@ from fair_mapie.conformity_scores._ranking import round_off_noise
 from fair_mapie.exceptions import SizeCapWarning
 from fair_mapie.partitions._calibration import Calibration
 from fair_mapie.partitions._mondrian import Marginal
-from fair_mapie.partitions._thresholds import conformal_thresholds
+from fair_mapie.partitions._ranks import ScoreTable
 
 _EPSILON = np.finfo(np.float64).eps
 
@@ -31,7 +36,8 @@ class Backward(Marginal):
     Backward conformal prediction (Gauthier, Bach and Jordan 2025, arXiv 2505.13732).
     A set holds the labels that are strictly more probable than the first label past
     the cap, so ties make it smaller, never larger. The e-values come from
-    ``-log(p)``, whatever the estimator's `conformity_score`.
+    ``-log(p)``, whatever the estimator's `conformity_score`. With several folds, the
+    cap applies to the models' mean probabilities.
 
     Parameters
     ----------
@@ -66,6 +72,14 @@ class Backward(Marginal):
     (1797,)
     """
 
+    parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "max_size": [
+            StrOptions({"auto"}),
+            Interval(Integral, 1, None, closed="left"),
+            callable,
+        ]
+    }
+
     def __init__(
         self, max_size: Literal["auto"] | int | Callable[[Floats], Data] = "auto"
     ) -> None:
@@ -87,62 +101,65 @@ class Backward(Marginal):
         """
         check_is_fitted(self)
         cutoffs = self._all_cutoffs(read_probabilities(proba, len(self.classes_)))
-        alpha = _miscoverage(cutoffs, self.total_loss_, self.counts_[0])
+        alpha = _miscoverage(cutoffs, self.total_loss_, self._n_rows)
         return _squeeze(alpha).T
 
-    def _check_settings(self, n_classes: int, n_groups: int) -> None:
-        cap: Any = self.max_size
-        if not (
-            cap == "auto"
-            or callable(cap)
-            or (isinstance(cap, int | np.integer) and cap > 0)
-        ):
-            raise ValueError(
-                "max_size must be 'auto', an integer of at least 1, or a function of "
-                f"the probabilities; got {cap!r}."
-            )
+    @property
+    def has_p_values(self) -> bool:
+        return self.max_size == "auto"
 
-    def _describe_guarantee(self) -> str:
+    def describe_guarantee(self) -> str:
         return "overall" if self.max_size == "auto" else "overall, as an estimate"
 
-    def _calibrate(self, calibration: Calibration) -> tuple[Floats, Ints]:
-        proba, y = calibration.proba, calibration.y
-        n_rows, n_classes = proba.shape
-        true, ranks = np.empty(n_rows), np.empty(n_rows)
-        for rows, block in row_blocks(proba):
-            block = _clip(block)
-            true[rows] = block[np.arange(len(block)), y[rows]]
-            # A tie is in the set only as a whole, so it takes its last rank.
-            ranks[rows] = count_labels(block >= true[rows, None])
+    def fit(self, calibration: Calibration) -> Self:
+        if calibration.folds is not None:
+            # Labels that different folds rank highly would together pass the cap.
+            condition = ", from the folds' own models: nothing is proved for their mean"
+            calibration = replace(calibration, folds=None, condition=condition)
+        return super().fit(calibration)
 
-        caps = np.full((1, len(self.levels_)), np.nan)
+    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
+        ranks, true = np.empty(len(rows)), _clip(calibration.true_proba)
+        for part, block in row_blocks(calibration.proba):
+            # A tie is in the set only as a whole, so it takes its last rank.
+            ranks[part] = count_labels(_clip(block) >= true[part, None])
+        return calibration.tabulate(rows, ranks, np.zeros_like(rows), 1)
+
+    def set_thresholds(self, table: ScoreTable, calibration: Calibration) -> None:
+        super().set_thresholds(table, calibration)
+        proba, caps = calibration.proba, self.thresholds_[0]
+        n_rows, n_classes = proba.shape
         if callable(self.max_size):
-            self.max_size_ = self.max_size
+            self.max_size_, caps[:] = self.max_size, np.nan
+            head = read_rows(proba[:8])
             check_row_by_row(
-                lambda rows: self._caps(proba[rows])[0], n_rows, "max_size"
+                lambda rows: self._caps(head[rows])[0], len(head), "max_size"
             )
         else:
-            if self.max_size == "auto":
-                caps, _ = conformal_thresholds(ranks, np.zeros_like(y), 1, self.levels_)
-            else:
+            if self.max_size != "auto":
                 caps[:] = self.max_size
-            self.max_size_ = _squeeze(np.minimum(caps[0], n_classes).astype(int))
+            self.max_size_ = _squeeze(np.minimum(caps, n_classes).astype(int))
 
+        true = _clip(calibration.true_proba)
         losses, cutoffs = -np.log(true), self._all_cutoffs(proba)
-        self.total_loss_ = losses.sum()
+        self.total_loss_, self._n_rows = losses.sum(), n_rows
         left_out = _miscoverage(cutoffs, self.total_loss_ - losses, n_rows - 1)
         bounds = 1 - left_out.mean(axis=1)
         self.coverage_bound_ = _squeeze(bounds)
         if self.max_size != "auto":
             self.coverage_ = bounds
             self._warn_if_short(float(np.mean(true > cutoffs[0])))
-        return caps, np.array([n_rows])
 
-    def _select(
+    def select_labels(
         self, proba: Floats, groups: Ints, score: BaseScore, out: Bools
     ) -> None:
         clipped = _clip(proba)
         np.greater(clipped, _cutoffs(clipped, self._caps(proba))[..., None], out=out)
+
+    def compare_scores(
+        self, proba: Floats, groups: Ints, score: BaseScore
+    ) -> Iterator[tuple[Floats, Ints]]:
+        yield rankdata(-_clip(proba), "max", axis=1), self.assign_cells(proba, groups)
 
     def _caps(self, proba: Floats) -> Ints:
         """Return caps of at most n_classes, with shape (n_levels, n_samples)."""
@@ -162,9 +179,6 @@ class Backward(Marginal):
         for rows, block in row_blocks(proba):
             cutoffs[:, rows] = _cutoffs(_clip(block), self._caps(block))
         return cutoffs
-
-    def _small_cells(self) -> Bools:
-        return super()._small_cells() & (self.max_size == "auto")
 
     def _warn_if_short(self, reached: float) -> None:
         if reached < self.levels_.max():

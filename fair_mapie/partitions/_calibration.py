@@ -1,14 +1,18 @@
 """What a partition is fitted on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fair_mapie._blocks import for_each_block
 from fair_mapie._inputs import row_blocks
+from fair_mapie._people import count_people, split_people, take_people
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
+from fair_mapie.partitions._ranks import ScoreTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +27,9 @@ class Calibration:
         Class probabilities.
     y : ndarray of shape (n_samples,)
         Each row's label, as a position in `classes`.
-    groups : ndarray of shape (n_samples,)
-        Each row's group, as a position in `group_keys`.
+    groups : ndarray of shape (n_samples,) or (n_samples, n_attributes)
+        Each row's group, as a position in `group_keys`. There is a column for each of
+        several attributes if the partition's `intersect` is False.
     classes : list of length n_classes
         The labels.
     group_keys : list of length n_groups
@@ -37,6 +42,14 @@ class Calibration:
         For partitions that split or cluster the rows.
     allow_empty : bool, default=True
         If False, the top label is added to an empty set.
+    people : ndarray of shape (n_samples,), default=None
+        The person behind each row. None makes every row a person.
+    folds : ndarray of shape (n_samples,), default=None
+        The model that gave each row's probabilities, if there are several.
+    condition : str, default=""
+        What the guarantee rests on, to be added to its text.
+    n_jobs : int, default=None
+        The number of threads that score the rows.
 
     Examples
     --------
@@ -64,29 +77,76 @@ class Calibration:
     levels: Floats
     rng: np.random.Generator
     allow_empty: bool = True
+    people: Ints | None = None
+    folds: Ints | None = None
+    condition: str = ""
+    n_jobs: int | None = None
 
     @cached_property
     def scores(self) -> Floats:
         """The conformity score of each row's true label, of shape (n_samples,)."""
         scores = np.empty(len(self.y))
-        for rows, block in row_blocks(self.proba):
-            scores[rows] = self.score.score_true_labels(block, self.y[rows])
+
+        def score(rows: slice, blocks: Sequence[Floats]) -> None:
+            scores[rows] = self.score.score_true_labels(blocks[0], self.y[rows])
+
+        for_each_block(score, [self.proba], self.n_jobs)
         return scores
 
+    @cached_property
+    def true_proba(self) -> Floats:
+        """The probability of each row's true label, of shape (n_samples,)."""
+        true = self.proba[np.arange(len(self.y)), self.y].astype(np.float64)
+        # A row of zeros stands for a uniform one.
+        zero = np.flatnonzero(true == 0)
+        for rows, block in row_blocks(self.proba, zero):
+            true[zero[rows]] = block[np.arange(len(block)), self.y[zero[rows]]]
+        return true
+
+    @property
+    def n_people(self) -> int:
+        """The number of people, which is that of the rows unless `people` is given."""
+        return count_people(self.people, len(self.y))
+
     def split(self, n_first: int) -> tuple[Ints, Ints]:
-        """Split the rows at random.
+        """Split the rows at random, keeping each person's together.
 
         Parameters
         ----------
         n_first : int
-            The number of rows in the first part.
+            The number of people in the first part.
 
         Returns
         -------
-        first : ndarray of shape (n_first,)
+        first : ndarray of shape (n_first_rows,)
             The positions of the rows in the first part.
-        second : ndarray of shape (n_samples - n_first,)
+        second : ndarray of shape (n_samples - n_first_rows,)
             The positions of the others.
         """
-        order = self.rng.permutation(len(self.y))
-        return order[:n_first], order[n_first:]
+        return split_people(self.people, len(self.y), n_first, self.rng)
+
+    def tabulate(
+        self, rows: Ints, scores: Floats, cells: Ints, n_cells: int
+    ) -> ScoreTable:
+        """Sort some rows' scores into cells, counting each person once in a cell.
+
+        Parameters
+        ----------
+        rows : ndarray of shape (n_rows,)
+            The positions of the rows.
+        scores : ndarray of shape (n_rows,)
+            Their scores.
+        cells : ndarray of shape (n_rows,) or (n_rows, n_memberships)
+            The cell, or cells, of each row. -1 is none.
+        n_cells : int
+            The number of cells.
+
+        Returns
+        -------
+        table : ScoreTable
+            Gives thresholds and p-values.
+        """
+        if cells.ndim == 2:
+            member = np.nonzero(cells >= 0)
+            rows, scores, cells = rows[member[0]], scores[member[0]], cells[member]
+        return ScoreTable(scores, cells, n_cells, take_people(self.people, rows))

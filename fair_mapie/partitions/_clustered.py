@@ -2,23 +2,18 @@
 
 from abc import abstractmethod
 from functools import cache
-from numbers import Integral
-from typing import Any, Literal
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from sklearn.cluster import KMeans
-from sklearn.utils import check_scalar
 from threadpoolctl import ThreadpoolController
 
-from fair_mapie._inputs import check_option, check_real
-from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie._compat import Interval, StrOptions
+from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._thresholds import (
-    conformal_thresholds,
-    rows_needed,
-    sort_by_cell,
-)
+from fair_mapie.partitions._ranks import ScoreTable, rows_needed
 
 _QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9)
 _thread_pools = cache(ThreadpoolController)
@@ -31,6 +26,12 @@ class _Clustered(BasePartition):
     clustering_size: float
     min_samples: int
     rare: Literal["cell", "pooled"]
+    parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "clustering_size": [Interval(Real, 0, 1, closed="neither")],
+        "min_samples": [Interval(Integral, 1, None, closed="left")],
+        "rare": [StrOptions({"cell", "pooled"})],
+    }
 
     @abstractmethod
     def _read_keys(self, calibration: Calibration) -> tuple[Ints, list[Any]]:
@@ -39,29 +40,28 @@ class _Clustered(BasePartition):
     def get_cells(self) -> list[Any]:
         return self.cells_
 
-    def _check_settings(self, n_classes: int, n_groups: int) -> None:
-        check_scalar(self.n_clusters, "n_clusters", Integral, min_val=1)
-        check_scalar(self.min_samples, "min_samples", Integral, min_val=1)
-        check_real(self.clustering_size, "clustering_size", 0, 1)
-        check_option(self.rare, "rare", ["cell", "pooled"])
-
-    def _describe_guarantee(self) -> str:
+    def describe_guarantee(self) -> str:
         if self.rare == "pooled":
             return "in each cluster, except for rare keys"
         return "in each cluster, so overall"
 
-    def _calibrate(self, calibration: Calibration) -> tuple[Floats, Ints]:
+    def split_rows(self, calibration: Calibration) -> tuple[Ints, Ints]:
+        return calibration.split(round(self.clustering_size * calibration.n_people))
+
+    def learn(self, calibration: Calibration, rows: Ints) -> None:
         codes, keys = self._read_keys(calibration)
-        scores = calibration.scores
-        first, second = calibration.split(round(self.clustering_size * len(codes)))
-        cells = self._cluster(scores[first], codes[first], len(keys), calibration.rng)
+        table = calibration.tabulate(
+            rows, calibration.scores[rows], codes[rows], len(keys)
+        )
+        cells = self._cluster(table, calibration.rng)
         self.n_clusters_ = int(cells.max()) + 1
         self.cells_ = [f"cluster {i}" for i in range(self.n_clusters_)]
 
         absent = np.bincount(codes, minlength=len(keys)) == 0
         rare = (cells < 0) & ~absent
         # Judged from the clustering rows: the others must not shape their own cells.
-        expected = rare[codes[first]].sum() * len(second) / max(len(first), 1)
+        n_setting = len(codes) - (len(rows) if calibration.folds is None else 0)
+        expected = table.counts[rare].sum() * n_setting / max(len(rows), 1)
         too_small = expected < rows_needed(self.levels_.max())
         if self.rare == "cell" and self.n_clusters_ and too_small:
             cells[rare] = self.n_clusters_ - 1
@@ -76,31 +76,26 @@ class _Clustered(BasePartition):
             key: self.cells_[cell] for key, cell in zip(keys, cells, strict=True)
         }
 
-        thresholds, counts = conformal_thresholds(
-            scores[second], cells[codes[second]], len(self.cells_), self.levels_
-        )
-        if self.rare == "pooled" and rare.any():
-            cell = slice(self.n_clusters_, self.n_clusters_ + 1)
-            thresholds[cell], counts[cell] = conformal_thresholds(
-                scores[second], np.zeros_like(second), 1, self.levels_
-            )
-        return thresholds, counts
+    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
+        cells = self.key_cells_[self._read_keys(calibration)[0][rows]]
+        if self.rare == "pooled" and "rare" in self.cells_:
+            rare = self.cells_.index("rare")
+            cells = np.column_stack([cells, np.where(cells == rare, -1, rare)])
+        scores = calibration.scores[rows]
+        return calibration.tabulate(rows, scores, cells, len(self.cells_))
 
-    def _cluster(
-        self, scores: Floats, codes: Ints, n_keys: int, rng: np.random.Generator
-    ) -> Ints:
+    def _cluster(self, table: ScoreTable, rng: np.random.Generator) -> Ints:
         """Number the keys' clusters from easiest to hardest. Rare keys get -1."""
-        ordered, starts, counts = sort_by_cell(scores, codes, n_keys)
-        common: Bools = counts >= self.min_samples
-        clusters = np.full(n_keys, -1)
-        if not common.any():
+        counts = table.counts
+        common = np.flatnonzero(counts >= self.min_samples)
+        clusters = np.full(len(counts), -1)
+        if not len(common):
             return clusters
         # One clustering serves all levels, so that the sets nest.
-        quantiles = np.union1d(_QUANTILES, self.levels_)
-        places = np.rint(quantiles * (counts[common, None] - 1)).astype(np.intp)
+        profiles = table.sample_quantiles(np.union1d(_QUANTILES, self.levels_), common)
         # A custom score may be infinite, which k-means can't take.
-        ceiling = np.abs(ordered[np.isfinite(ordered)]).max(initial=1)
-        profiles = ordered[starts[common, None] + places].clip(-ceiling, ceiling)
+        ceiling = np.abs(profiles[np.isfinite(profiles)]).max(initial=1)
+        profiles = profiles.clip(-ceiling, ceiling)
         # Distinct profiles in sorted order: the result can't depend on the keys' names.
         profiles, profile_of = np.unique(profiles.round(6), axis=0, return_inverse=True)
         profile_of = profile_of.ravel()
@@ -131,7 +126,8 @@ class LabelClustered(_Clustered):
     n_clusters : int, default=3
         The number of clusters, capped at the number of distinct labels to cluster.
     clustering_size : float, default=0.3
-        The share of the calibration rows that is spent on clustering.
+        The share of the calibration rows that is spent on clustering. With several
+        folds none is: each fold's clusters come from the other folds.
     min_samples : int, default=10
         A label with fewer clustering rows is rare, and is not clustered.
     rare : {"cell", "pooled"}, default="cell"

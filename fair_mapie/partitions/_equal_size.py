@@ -1,44 +1,61 @@
 """The partition that gives every group the same mean set size."""
 
-from typing import Literal
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from fair_mapie._inputs import check_option, row_blocks
+from fair_mapie._compat import Interval, StrOptions
+from fair_mapie._inputs import row_blocks
 from fair_mapie._typing import Bools, Floats, Ints
-from fair_mapie.conformity_scores._base import TOLERANCE
+from fair_mapie.conformity_scores import BaseScore
+from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._mondrian import ByGroup
-from fair_mapie.partitions._thresholds import conformal_thresholds
+from fair_mapie.partitions._ranks import ScoreTable, rows_needed
+from fair_mapie.partitions._remaining_gap import check_remaining_gap
+from fair_mapie.partitions._size_curves import SizeCurves
+from fair_mapie.partitions._size_offsets import SizeOffsets
 
-# The curves hold a score for each label of each of their rows: 64 MB at most.
-MAX_CURVE_SCORES = 2**23
 
-
-class EqualSetSize(ByGroup):
+class EqualSetSize(BasePartition):
     """Thresholds that give all groups one mean set size. Alias: ``"equal_set_size"``.
 
-    The calibration rows give each group a curve of mean size against threshold, and
-    the smallest common size that covers enough. It needs the groups at prediction too.
-    Heavily tied probabilities limit how equal the sizes can get.
+    It takes the smallest common size that covers enough. Sizes are equal up to the
+    sampling error of the smallest group, and heavily tied probabilities limit how
+    equal they can get. :doc:`/equal_set_size` has the method and its costs.
 
     Parameters
     ----------
     guarantee : {"per_group", "marginal"}, default="per_group"
         ``"per_group"`` covers each group, and so gives everyone the size that the
-        hardest group needs: compare `target_size_` with `needed_sizes_` for the cost.
-        A group with too few rows (under 19 at level 0.9) gets full sets, and doesn't
-        raise the size for the others.
+        hardest group needs. A tiny group (under 19 rows at level 0.9) gets its own
+        size if that is larger, and raises nobody else's unless `blind`.
         ``"marginal"`` covers overall with smaller sets, but can leave a hard group
         well below the level.
+    blind : bool, default=False
+        If True, the groups are read at calibration only. A set then depends on the
+        probabilities alone, and is adjusted for what they reveal about the groups.
+    intersect : bool, default=True
+        If False, several attributes are taken apart: sizes are equal by sex, by race,
+        and so on, and not in each of their combinations.
+    max_gap : float, default=0
+        The number of labels by which the groups' mean sizes may differ. A large value
+        leaves sets much like those of :class:`ByGroup`, or of :class:`Marginal`.
 
     Attributes
     ----------
     target_size_ : ndarray of shape (n_levels,)
-        The mean set size that every group gets; tied scores can add to it.
+        The common mean size; tied scores can add to it.
     needed_sizes_ : ndarray of shape (n_groups, n_levels)
         The mean size that each group needs for its own coverage; infinite where it
-        has too few rows to tell. :class:`BasePartition` lists the rest.
+        has too few rows to tell.
+    expected_gap_ : ndarray of shape (n_levels,)
+        The gap in mean size to expect on new rows, sampling error included. If most of
+        the gap stays, :class:`~fair_mapie.exceptions.SizeGapWarning` is raised.
+    thresholds_ : ndarray of shape (n_groups, n_levels)
+        Each group's threshold, or the median where its rows have their own.
+        :class:`BasePartition` lists the rest.
 
     Examples
     --------
@@ -56,100 +73,191 @@ class EqualSetSize(ByGroup):
     True
     """
 
+    uses_groups = True
+    parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "guarantee": [StrOptions({"per_group", "marginal"})],
+        "blind": ["boolean"],
+        "intersect": ["boolean"],
+        "max_gap": [Interval(Real, 0, np.inf, closed="both")],
+    }
+
     def __init__(
-        self, guarantee: Literal["per_group", "marginal"] = "per_group"
+        self,
+        guarantee: Literal["per_group", "marginal"] = "per_group",
+        *,
+        blind: bool = False,
+        intersect: bool = True,
+        max_gap: float = 0,
     ) -> None:
         self.guarantee = guarantee
+        self.blind = blind
+        self.intersect = intersect
+        self.max_gap = max_gap
 
-    def _check_settings(self, n_classes: int, n_groups: int) -> None:
-        check_option(self.guarantee, "guarantee", ["per_group", "marginal"])
+    @property
+    def proved_across_folds(self) -> bool:
+        return self._per_group and isinstance(self._scale, SizeCurves)
 
-    def _describe_guarantee(self) -> str:
-        return "in each group" if self.guarantee == "per_group" else "overall"
+    def describe_guarantee(self) -> str:
+        return "in each group" if self._per_group else "overall"
 
-    def _calibrate(self, calibration: Calibration) -> tuple[Floats, Ints]:
-        n_rows, n_classes = calibration.proba.shape
-        per_group, most = self.guarantee == "per_group", MAX_CURVE_SCORES // n_classes
-        curve_rows, rows = calibration.split(
-            min(n_rows if per_group else n_rows // 2, most)
+    def get_cells(self) -> list[Any]:
+        return self.groups_
+
+    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        return groups if groups.ndim == 2 else groups[:, None]
+
+    def fit(self, calibration: Calibration) -> Self:
+        super().fit(calibration)
+        self.expected_gap_ = check_remaining_gap(self, calibration, self.max_gap)
+        return self
+
+    def split_rows(self, calibration: Calibration) -> tuple[Ints, Ints] | None:
+        n = calibration.n_people
+        if self._has_curves(calibration):
+            # Per group, no threshold is below ByGroup's, whatever the curves are.
+            return None if self._per_group else calibration.split(n // 2)
+        # One pooled quantile needs fewer rows than the offsets of small groups do.
+        spare = 0 if self._per_group else min(3 * n // 4, n - 1000)
+        return calibration.split(max(n // 2, spare))
+
+    def learn(self, calibration: Calibration, rows: Ints) -> None:
+        self._scale: SizeCurves | SizeOffsets
+        self._spared = rows[:0], np.zeros(len(self.groups_), dtype=bool)
+        if self._has_curves(calibration):
+            self._scale = SizeCurves(calibration, rows)
+            return
+        if self._per_group:
+            rows = self._spare_tiny_groups(calibration, rows)
+        self._scale = SizeOffsets(
+            calibration,
+            rows,
+            blind=self.blind,
+            per_group=self._per_group,
+            max_gap=0 if self._own_sizes else self.max_gap,
         )
-        if per_group:
-            # No threshold is below ByGroup's, whatever the curves: no split needed.
-            rows = np.arange(n_rows)
-        scores, curves = calibration.scores, _size_curves(calibration, curve_rows)
-        rows, bounds = _order_by_group(calibration, rows)
-        needs = np.concatenate(
-            [
-                _size_at(curve, scores[own], n_classes)
-                for curve, own in zip(curves, np.split(rows, bounds), strict=True)
-            ]
-        )
-        self.needed_sizes_, counts = conformal_thresholds(
-            needs, calibration.groups[rows], len(curves), self.levels_
-        )
-        counts[[len(curve) == 0 for curve in curves]] = 0
-        too_few = counts[:, None] < [self._rows_needed(level) for level in self.levels_]
-        self.needed_sizes_[too_few] = np.inf
 
-        if per_group:
-            sizes = self.needed_sizes_.max(axis=0, where=~too_few, initial=0)
-            sizes[too_few.all(axis=0)] = np.inf
-            # A group that drops out at a higher level must not shrink the sets there.
-            rising = np.argsort(self.levels_)
-            sizes[rising] = np.maximum.accumulate(sizes[rising])
-            self._full_sets = too_few
+    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
+        """Tabulate the sizes that rows need, in each group and in one pooled cell."""
+        cells = self.assign_cells(calibration.proba, calibration.groups[rows])
+        if not self._per_group:
+            cells = np.column_stack([cells, np.full(len(rows), len(self.groups_))])
+        elif calibration.folds is None:
+            spared, tiny = self._spared
+            own = self.assign_cells(calibration.proba, calibration.groups[spared])
+            cells = np.vstack([cells, np.where(tiny[own], own, -1)])
+            rows = np.append(rows, spared)
+        scores, groups = calibration.scores[rows, None], calibration.groups[rows]
+        if isinstance(self._scale, SizeCurves):
+            sizes = self._scale.to_sizes(scores, groups)
         else:
-            (sizes,), _ = conformal_thresholds(
-                needs, np.zeros_like(rows), 1, self.levels_
-            )
-            self._full_sets = np.isinf(sizes) | [[len(curve) == 0] for curve in curves]
-        self.target_size_ = np.minimum(sizes, n_classes)
-        thresholds = [_threshold_at(c, self.target_size_, n_classes) for c in curves]
-        return np.where(self._full_sets, np.inf, thresholds), counts
+            sizes = np.empty(scores.shape)
+            for part, block in row_blocks(calibration.proba, rows, checked=True):
+                sizes[part] = self._scale.to_sizes(scores[part], block, groups[part])
+        return calibration.tabulate(rows, sizes[:, 0], cells, len(self.groups_) + 1)
 
-    def _rows_needed(self, level: float) -> int:
-        needed = super()._rows_needed(level)
+    def set_thresholds(self, table: ScoreTable, calibration: Calibration) -> None:
+        needs = table.thresholds(self.levels_)
+        self.needed_sizes_ = needs[:-1]
+        self._leaders = self._choose_leaders(table.counts)
+        common = needs[self._leaders].max(axis=0)
+        self.target_size_ = np.minimum(common, len(self.classes_))
+        self._sizes = np.tile(common, (len(self.groups_), 1))
+        if self._own_sizes:
+            self._sizes = np.maximum(self.needed_sizes_, common - self._slack)
+        self.counts_ = table.counts[:-1]
+        if not self._per_group:
+            self.counts_ = np.full(len(self.groups_), table.counts[-1])
+
+        if isinstance(self._scale, SizeCurves):
+            self.thresholds_ = self._scale.to_thresholds(self._sizes)
+        else:
+            self.thresholds_ = self._median_thresholds(calibration)
+
+    def select_labels(
+        self, proba: Floats, groups: Ints, score: BaseScore, out: Bools
+    ) -> None:
+        score.select(proba, self._row_thresholds(proba, groups).T[..., None], out)
+
+    def compare_scores(
+        self, proba: Floats, groups: Ints, score: BaseScore
+    ) -> Iterator[tuple[Floats, Ints]]:
+        scores = score.checked_scores(proba)
+        if isinstance(self._scale, SizeCurves):
+            sizes = self._scale.to_sizes(scores, groups)
+        else:
+            sizes = self._scale.to_sizes(scores, proba, groups, new=True)
+        for own in self.assign_cells(proba, groups).T if self._own_sizes else ():
+            yield sizes, own[:, None]
+        for leader in self._leaders:
+            yield sizes + self._slack, np.array([[leader]])
+
+    @property
+    def _per_group(self) -> bool:
+        return self.guarantee == "per_group"
+
+    @property
+    def _own_sizes(self) -> bool:
+        """Whether a group's size may follow its own need."""
+        return self._per_group and not self.blind
+
+    @property
+    def _slack(self) -> float:
+        """How far below the common size such a group may stay."""
+        return min(self.max_gap, 2 * len(self.classes_)) if self._own_sizes else 0
+
+    @property
+    def _enough(self) -> int:
         # With fewer rows a group's quantile is its very largest score, and one outlier
         # would set everyone's size.
-        return 2 * needed + 1 if self.guarantee == "per_group" else needed
+        return 2 * rows_needed(self.levels_.max()) + 1
 
-    def _small_cells(self) -> Bools:
-        return np.logical_or.reduce(self._full_sets, axis=1)
+    def _has_curves(self, calibration: Calibration) -> bool:
+        """Tell whether one threshold for each group can do the job."""
+        known_and_disjoint = not self.blind and calibration.groups.ndim == 1
+        return known_and_disjoint and (self._per_group or self.max_gap == 0)
 
+    def _spare_tiny_groups(self, calibration: Calibration, rows: Ints) -> Ints:
+        """Learn nothing from tiny groups, so that all their rows can calibrate."""
+        given, spared = rows, None
+        while True:
+            cells = self.assign_cells(calibration.proba, calibration.groups[rows])
+            scores = calibration.scores[rows]
+            counts = calibration.tabulate(rows, scores, cells, len(self.groups_)).counts
+            tiny = counts < self._enough
+            spared = spared or (given, tiny)
+            # Repeated, or which other groups count as tiny would depend on those rows.
+            if (kept := ~tiny[cells].any(axis=1)).all():
+                self._spared = spared
+                return rows
+            rows = rows[kept]
 
-def _order_by_group(calibration: Calibration, rows: Ints) -> tuple[Ints, Ints]:
-    """Return the rows in the order of their groups, and where each later one starts."""
-    groups = calibration.groups[rows]
-    counts = np.bincount(groups, minlength=len(calibration.group_keys))
-    return rows[np.argsort(groups, kind="stable")], counts.cumsum()[:-1]
+    def _choose_leaders(self, counts: Ints) -> Ints:
+        """Return the cells whose needs set the common size, the same at all levels."""
+        if not self._per_group:
+            return np.array([len(self.groups_)])
+        counts = counts[:-1]
+        if self.blind:
+            return np.arange(len(counts))
+        bars = self._enough, rows_needed(self.levels_.max()), counts.max() / 2
+        return np.flatnonzero(counts >= next(b for b in bars if b <= counts.max()))
 
+    def _row_thresholds(self, proba: Floats, groups: Ints) -> Floats:
+        """Return thresholds of shape (n_samples, n_levels)."""
+        if isinstance(self._scale, SizeCurves):
+            return self.thresholds_.take(groups, axis=0)
+        sizes = self._sizes[:1]
+        if self._own_sizes:
+            sizes = self._sizes[self.assign_cells(proba, groups)].max(axis=1)
+        return self._scale.to_thresholds(sizes, proba, groups)
 
-def _size_curves(calibration: Calibration, rows: Ints) -> list[Floats]:
-    """Return for each group the sorted scores of all labels of its rows."""
-    rows, bounds = _order_by_group(calibration, rows)
-    scores = np.empty((len(rows), len(calibration.classes)))
-    for positions, block in row_blocks(calibration.proba, rows, checked=True):
-        scores[positions] = calibration.score.score_labels(block)
-    if not calibration.allow_empty:
-        # One label counts at any threshold.
-        scores[np.arange(len(rows)), scores.argmin(axis=1)] = -np.inf
-    curves: list[Floats] = [part.ravel() for part in np.split(scores, bounds)]
-    for curve in curves:
-        curve.sort()
-    return curves
-
-
-def _size_at(curve: Floats, scores: Floats, n_classes: int) -> Floats:
-    """Return the mean number of labels with a score below each of `scores`."""
-    n_rows = max(len(curve) // n_classes, 1)
-    return curve.searchsorted(scores - TOLERANCE) / n_rows
-
-
-def _threshold_at(curve: Floats, sizes: Floats, n_classes: int) -> Floats:
-    """Return the largest scores at which `_size_at` is at most `sizes`."""
-    # Without the margin, (c / n) * n can fall just short of c and lose a label.
-    places = (sizes * (len(curve) // n_classes) + 1e-6).astype(np.intp)
-    inside = places < len(curve)
-    thresholds = np.full(len(sizes), np.inf)
-    thresholds[inside] = curve[places[inside]]
-    return thresholds
+    def _median_thresholds(self, calibration: Calibration) -> Floats:
+        by_row = np.empty((len(calibration.y), len(self.levels_)))
+        for rows, block in row_blocks(calibration.proba, checked=True):
+            by_row[rows] = self._row_thresholds(block, calibration.groups[rows])
+        cells = self.assign_cells(calibration.proba, calibration.groups)
+        medians = np.where(np.isinf(self._sizes), np.inf, np.nan)
+        for group in np.unique(cells):
+            own = by_row[(cells == group).any(axis=1)]
+            medians[group] = np.quantile(own, 0.5, axis=0, method="higher")
+        return medians

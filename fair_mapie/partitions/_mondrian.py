@@ -1,4 +1,4 @@
-"""Partitions whose cells are known before calibration."""
+"""Partitions with one cell, or with cells of labels."""
 
 from itertools import product
 from typing import Any
@@ -29,46 +29,16 @@ class Marginal(BasePartition):
     0  all               0.9     38   0...
     """
 
+    proved_across_folds = True
+
     def get_cells(self) -> list[Any]:
         return ["all"]
 
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         return np.zeros((1, 1), dtype=np.intp)
 
-    def _describe_guarantee(self) -> str:
+    def describe_guarantee(self) -> str:
         return "overall"
-
-
-class ByGroup(BasePartition):
-    """A threshold for each group: coverage holds in each. Alias: ``"by_group"``.
-
-    It needs the groups at prediction too. `thresholds_` has shape
-    (n_groups, n_levels); :class:`BasePartition` lists the other attributes.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> from fair_mapie import FairConformalClassifier
-    >>> from fair_mapie.partitions import ByGroup
-    >>> X, y = load_iris(return_X_y=True)
-    >>> clf = FairConformalClassifier(GaussianNB(), ByGroup(), random_state=0)
-    >>> clf.fit(X, y, sensitive_features=["a", "b"] * 75).partition_.cells_
-    ['a', 'b']
-    >>> clf.partition_.guarantee_
-    'in each group'
-    """
-
-    uses_groups = True
-
-    def get_cells(self) -> list[Any]:
-        return self.groups_
-
-    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
-        return groups[:, None]
-
-    def _describe_guarantee(self) -> str:
-        return "in each group"
 
 
 class ByLabel(BasePartition):
@@ -88,13 +58,15 @@ class ByLabel(BasePartition):
     (10, 1)
     """
 
+    proved_across_folds = True
+
     def get_cells(self) -> list[Any]:
         return self.classes_
 
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         return np.arange(proba.shape[1])[None, :]
 
-    def _describe_guarantee(self) -> str:
+    def describe_guarantee(self) -> str:
         return "for each label"
 
 
@@ -119,6 +91,7 @@ class ByGroupAndLabel(BasePartition):
     """
 
     uses_groups = True
+    proved_across_folds = True
 
     def get_cells(self) -> list[Any]:
         return list(product(self.groups_, self.classes_))
@@ -127,7 +100,7 @@ class ByGroupAndLabel(BasePartition):
         n_classes = proba.shape[1]
         return (groups * n_classes)[:, None] + np.arange(n_classes)
 
-    def _check_settings(self, n_classes: int, n_groups: int) -> None:
+    def check_settings(self, n_classes: int, n_groups: int) -> None:
         if n_groups * n_classes > MAX_CELLS:
             raise ValueError(
                 f"sensitive_features has {n_groups:,} groups, which with {n_classes:,} "
@@ -135,5 +108,5 @@ class ByGroupAndLabel(BasePartition):
                 f"{MAX_CELLS:,}. Pass coarser groups, or use a clustered partition."
             )
 
-    def _describe_guarantee(self) -> str:
+    def describe_guarantee(self) -> str:
         return "for each label in each group"

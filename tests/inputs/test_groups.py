@@ -137,7 +137,7 @@ def test_a_group_that_only_training_saw_gets_full_sets(partition):
         clf.fit(PROBA, Y, sensitive_features=["lone", *NAMES[1:]])
     assert clf.predict_mask(PROBA[:9], sensitive_features=["lone"] * 9).all()
     with pytest.warns(SmallCellWarning, match="lone"):
-        clf.conformalize(PROBA, Y, sensitive_features=NAMES)
+        clf.conformalize(PROBA[:, ::-1], Y, sensitive_features=NAMES)
     assert clf.predict_mask(PROBA[:9], sensitive_features=["lone"] * 9).all()
 
 

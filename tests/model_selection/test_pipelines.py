@@ -3,24 +3,33 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_transformer
+from sklearn.cross_decomposition import PLSSVD
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import RandomTreesEmbedding
 from sklearn.feature_selection import (
     RFE,
     SelectFromModel,
     SelectKBest,
-    VarianceThreshold,
 )
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    StandardScaler,
+    TargetEncoder,
+)
 from sklearn.tree import DecisionTreeClassifier
 
-from fair_mapie import FairConformalClassifier, conformalize, predict_mask
+from fair_mapie import (
+    FairConformalClassifier,
+    conformalize,
+    predict_label_lists,
+    predict_mask,
+)
 from fair_mapie.metrics import coverage_score
 from fair_mapie.model_selection import make_set_scorer
 from tests.helpers import coverage_margin
@@ -55,15 +64,18 @@ WRAPPERS = {
 @pytest.mark.parametrize("build", WRAPPERS.values(), ids=WRAPPERS)
 def test_the_helpers_reach_through(table, routing, build, frozen):
     X, y, groups = table
-    estimator = clone(build()).fit(X, y, sensitive_features=groups)
+    estimator = clone(build()).fit(X[99:], y[99:], sensitive_features=groups[99:])
     estimator = FrozenEstimator(estimator) if frozen else estimator
-    Z = StandardScaler().fit_transform(X)
-    plain = clone(CLF).fit(Z, y, sensitive_features=groups)
+    Z = StandardScaler().fit(X[99:]).transform(X)
+    plain = clone(CLF).fit(Z[99:], y[99:], sensitive_features=groups[99:])
     for _ in range(2):
         assert_array_equal(
             predict_mask(estimator, X, sensitive_features=groups),
             plain.predict_mask(Z, sensitive_features=groups),
         )
+        assert predict_label_lists(
+            estimator, X, sensitive_features=groups
+        ) == plain.predict_label_lists(Z, sensitive_features=groups)
         plain.conformalize(Z[:99], y[:99], sensitive_features=groups[:99])
         assert (
             conformalize(estimator, X[:99], y[:99], sensitive_features=groups[:99])
@@ -87,7 +99,9 @@ class ShiftByGroup(TransformerMixin, BaseEstimator):
 def test_a_transformer_gets_the_groups_that_it_requests(table, routing, nest):
     X, y, groups = table
     step = ShiftByGroup().set_transform_request(group="sensitive_features")
-    pipe = make_pipeline(nest(step), clone(CLF)).fit(X, y, sensitive_features=groups)
+    pipe = make_pipeline(nest(step), clone(CLF))
+    pipe.fit(X[:700], y[:700], sensitive_features=groups[:700])
+    conformalize(pipe, X[700:], y[700:], sensitive_features=groups[700:])
     assert_array_equal(
         predict_mask(pipe, X, sensitive_features=groups),
         pipe[-1].predict_mask(step.transform(X, groups), sensitive_features=groups),
@@ -97,6 +111,8 @@ def test_a_transformer_gets_the_groups_that_it_requests(table, routing, nest):
 def assert_refused_until_conformalized(pipe, table, name):
     X, y, _ = table
     pipe.fit(X[:500], y[:500])
+    with pytest.raises(ValueError, match="rows that fit didn't get"):
+        conformalize(pipe, X[:500], y[:500])
     with pytest.raises(ValueError, match=f"{name}.*inside the estimator"):
         predict_mask(pipe, X)
     with pytest.raises(ValueError, match=name):
@@ -129,11 +145,17 @@ class LearnsInFitTransform(TransformerMixin, BaseEstimator):
 
 
 class ForwardingScaler(StandardScaler):
-    def fit(self, X, y=None):
-        return super().fit(X, y)
+    pass
 
-    def fit_transform(self, X, y, **params):
-        return self.fit(X, y).transform(X)
+
+class DecoratedSelector(SelectKBest):
+    def fit(*args):
+        return SelectKBest.fit(*args)
+
+
+class PLSSVDOnCodes(PLSSVD):
+    def fit_transform(self, X, y):
+        return self.fit(X, y.str.get_dummies()).transform(X)
 
 
 @pytest.mark.parametrize(
@@ -143,13 +165,18 @@ class ForwardingScaler(StandardScaler):
         (ClassMeans(), "ClassMeans"),
         (SelectKBest(k=3), "SelectKBest"),
         (RFE(TREE), "RFE"),
-        (SelectFromModel(TREE), "DecisionTreeClassifier"),
+        (SelectFromModel(TREE), "SelectFromModel"),
+        (PCA(3), "PCA"),
+        (PLSSVDOnCodes(), "PLSSVDOnCodes"),
+        (ForwardingScaler(), "ForwardingScaler"),
+        (DecoratedSelector(k=3), "DecoratedSelector"),
+        (make_column_transformer(("drop", [0]), remainder=PCA(3)), "PCA"),
         (LinearDiscriminantAnalysis(), "LinearDiscriminantAnalysis"),
         (make_column_transformer((TargetEncoder(), ["site"])), "TargetEncoder"),
-        (make_union(PCA(2), make_pipeline(SelectKBest(k=2))), "SelectKBest"),
+        (make_union(Normalizer(), make_pipeline(SelectKBest(k=2))), "SelectKBest"),
     ],
 )
-def test_steps_that_learn_from_labels_are_refused(table, step, name):
+def test_other_steps_are_refused(table, step, name):
     pipe = make_pipeline(step, FairConformalClassifier(GaussianNB(), random_state=0))
     assert_refused_until_conformalized(pipe, table, name)
 
@@ -164,13 +191,12 @@ def test_samplers_are_refused(table):
     assert_refused_until_conformalized(pipe, table, "RandomOverSampler")
 
 
-def test_steps_that_ignore_labels_or_are_frozen_pass(table):
+def test_listed_and_frozen_steps_pass(table):
     X, y, _ = table
     pipe = make_pipeline(
         FrozenEstimator(SelectKBest(k=5).fit(X[:500], y[:500])),
-        make_column_transformer((SimpleImputer(), [0]), remainder=ForwardingScaler()),
-        make_union(PCA(2), FunctionTransformer(), VarianceThreshold()),
-        RandomTreesEmbedding(2, sparse_output=False, random_state=0),
+        make_column_transformer((SimpleImputer(), [0]), remainder=StandardScaler()),
+        make_union(Normalizer(), FunctionTransformer()),
         FairConformalClassifier(GaussianNB()),
     )
     assert predict_mask(pipe.fit(X[500:], y[500:]), X).shape == (1500, 4)

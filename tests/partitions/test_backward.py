@@ -87,5 +87,5 @@ def test_a_short_cap_warns_with_the_coverage_it_reaches():
     "max_size", [0, 1.5, "two", lambda p: 2, lambda p: p.max(axis=1) + 1]
 )
 def test_bad_caps_are_refused(max_size):
-    with pytest.raises(ValueError, match="max_size must"):
+    with pytest.raises(ValueError, match="max_size.* must"):
         calibrate(*draw(np.random.default_rng(0), 50), partition=Backward(max_size))

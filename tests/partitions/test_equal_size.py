@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from fair_mapie.conformity_scores import LAC
 from fair_mapie.exceptions import SmallCellWarning
 from fair_mapie.metrics import set_size_difference
-from fair_mapie.partitions import Calibration, EqualSetSize
+from fair_mapie.partitions import Calibration, EqualSetSize, _size_curves
 from tests.helpers import (
     SCORES,
     calibrate,
@@ -127,13 +127,55 @@ def test_sets_contain_those_of_by_group(seed, score, tied, allow_empty):
     assert np.all(equal >= by_group)
 
 
-def test_a_small_group_gets_full_sets_and_costs_the_others_nothing():
+@pytest.mark.parametrize("levels", [[0.9], [0.85, 0.9], [0.5, 0.9]])
+def test_a_tiny_group_keeps_its_own_threshold_and_costs_the_others_nothing(levels):
+    rng = np.random.default_rng(0)
+    groups = np.repeat([0, 1, 2], [1000, 1000, 15])
+    proba, y, _ = draw(rng, 2015, 20, groups=np.where(groups == 2, 2, groups / 4))
+
+    def masks(n_rows, partition):
+        rows = (column[:n_rows] for column in (proba, y, groups))
+        clf = calibrate(*rows, partition=partition, confidence_level=levels)
+        return clf.predict_mask(proba[:n_rows], sensitive_features=groups[:n_rows])
+
+    equal = masks(2015, "equal_set_size")
+    assert_array_equal(equal[:2000], masks(2000, "equal_set_size"))
+    assert_array_equal(equal[2000:], masks(2015, "by_group")[2000:])
+    assert not equal[2000:].all()
+
+
+def test_only_a_group_without_a_quantile_gets_full_sets():
     proba, y, groups = draw(np.random.default_rng(0), 2000)
-    groups[:15] = 2
-    with pytest.warns(SmallCellWarning, match=r"19 rows.*cell\(s\) 2 have 15"):
+    groups[:8] = 2
+    with pytest.warns(SmallCellWarning, match=r"9 rows.*cell\(s\) 2 have 8"):
         clf = calibrate(proba, y, groups, partition="equal_set_size")
-    assert clf.predict_mask(proba, sensitive_features=groups)[:15].all()
+    assert clf.predict_mask(proba, sensitive_features=groups)[:8].all()
     assert clf.partition_.target_size_ == clf.partition_.needed_sizes_[:2].max() < 5
+
+
+def test_sets_nest_where_a_hard_group_is_tiny_at_the_higher_level_only():
+    groups = np.repeat([0, 1], [2000, 15])
+    proba, y, _ = draw(np.random.default_rng(0), 2015, 20, groups=50 * groups)
+    clf = calibrate(
+        proba, y, groups, partition="equal_set_size", confidence_level=[0.85, 0.9]
+    )
+    masks = clf.predict_mask(proba, sensitive_features=groups)
+    assert np.all(masks[..., 0] <= masks[..., 1])
+
+
+def test_every_group_keeps_rows_for_its_curve(monkeypatch):
+    # As with 10,000 classes: the curves have room for few of the rows.
+    monkeypatch.setattr(_size_curves, "MAX_SCORES", 50 * 420)
+    groups = np.append(np.zeros(20_000, int), 1 + np.arange(500) // 25)
+    proba, y, _ = draw(np.random.default_rng(0), len(groups), 50, groups=0 * groups)
+    calibration = Calibration(
+        proba, y, groups, [0] * 50, [], None, None, np.random.default_rng(0)
+    )
+    rows = _size_curves.sample_rows(calibration, np.arange(len(y)), groups)
+    assert_array_equal(np.bincount(groups[rows]), [20] * 21)
+    fitted = calibrate(proba, y, groups, partition="equal_set_size").partition_
+    assert fitted.counts_.min() == 25
+    assert np.isfinite(fitted.thresholds_).all()
 
 
 def test_the_gap_on_adult_closes(adult):
@@ -157,5 +199,5 @@ def test_the_gap_on_adult_closes(adult):
 
 
 def test_a_bad_guarantee_is_refused():
-    with pytest.raises(ValueError, match="guarantee must be one of"):
+    with pytest.raises(ValueError, match="'guarantee' parameter"):
         calibrate(*draw(np.random.default_rng(0), 50), partition=EqualSetSize("group"))

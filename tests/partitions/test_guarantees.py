@@ -7,7 +7,7 @@ from fair_mapie.partitions import (
     EqualSetSize,
     GroupClustered,
     LabelClustered,
-    _thresholds,
+    _ranks,
 )
 from tests.helpers import SCORES, calibrate, covered, draw, ignore_small_cells, margin
 
@@ -76,7 +76,7 @@ def test_the_simulation_fails_without_the_correction(partition, monkeypatch):
     def uncorrected(counts, level):
         return np.ceil(counts * level).astype(int)
 
-    monkeypatch.setattr(_thresholds, "conformal_ranks", uncorrected)
+    monkeypatch.setattr(_ranks, "required_rank", uncorrected)
     assert not holds(simulate(partition, "lac", 11))
 
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 from fair_mapie.exceptions import SmallCellWarning
 from fair_mapie.partitions import BasePartition, ByGroup
-from fair_mapie.partitions._thresholds import conformal_ranks, rows_needed
+from fair_mapie.partitions._ranks import required_rank, rows_needed
 from tests.helpers import calibrate, coverage_margin, covered, draw
 
 
@@ -13,7 +13,7 @@ def test_ranks_are_exact_at_every_percent():
     for percent in range(1, 100):
         expected = [-(-(n + 1) * percent // 100) for n in range(2000)]
         for level in (percent / 100, 1 - (100 - percent) / 100):
-            assert_array_equal(conformal_ranks(counts, level), expected)
+            assert_array_equal(np.ceil(required_rank(counts, level)), expected)
             assert rows_needed(level) == np.argmax(expected <= counts)
 
 

@@ -1,0 +1,68 @@
+"""Warn of a model whose probabilities are too coarse for useful sets."""
+
+import warnings
+
+import numpy as np
+
+from fair_mapie._blocks import read_rows
+from fair_mapie._inputs import describe_key
+from fair_mapie.conformity_scores._base import TOLERANCE
+from fair_mapie.conformity_scores._ranking import top_two
+from fair_mapie.exceptions import CoarseProbabilitiesWarning
+from fair_mapie.partitions import Calibration
+from fair_mapie.partitions._ranks import rows_needed
+
+# Above this chance that two rows share a random term, a few draws decide for everyone.
+_MAX_SHARING = 0.01
+_SMOOTHER = (
+    "use a model with finer probabilities: more trees or neighbours, larger leaves "
+    "(min_samples_leaf), or CalibratedClassifierCV around it"
+)
+
+
+def warn_of_coarse_probabilities(calibration: Calibration) -> None:
+    """Give one warning, with the cause and a remedy."""
+    if message := _too_many_zeros(calibration) or _too_few_outputs(calibration):
+        warnings.warn(message, CoarseProbabilitiesWarning, stacklevel=2)
+
+
+def _too_many_zeros(calibration: Calibration) -> str | None:
+    y, level = calibration.y, calibration.levels.max()
+    zero = calibration.true_proba <= TOLERANCE
+    if not zero.any():
+        return None
+    groups = calibration.groups.reshape(len(y), -1)
+    counts = np.append(len(y), np.bincount(groups.ravel()))
+    zeros = np.append(
+        zero.sum(), np.bincount(groups[zero].ravel(), None, len(counts) - 1)
+    )
+    # A tiny group's sets may be full anyway, and have a warning of their own.
+    hit = (zeros > (1 - level) * counts) & (counts > 2 * rows_needed(level))
+    if not hit.any():
+        return None
+    first = hit.argmax()
+    group = describe_key(calibration.group_keys[first - 1])
+    rows = f"the rows of the group {group}" if first else "the calibration rows"
+    return (
+        "The model gave the true label a probability of 0 in "
+        f"{zeros[first] / counts[first]:.0%} of {rows}, and level {level} may miss "
+        f"only {100 * (1 - level):.3g}%. So sets must hold labels that the model rules "
+        f"out, often all of them. Lower the level, or {_SMOOTHER}."
+    )
+
+
+def _too_few_outputs(calibration: Calibration) -> str | None:
+    n_rows = len(calibration.y)
+    if not getattr(calibration.score, "randomized", False) or n_rows < 100:
+        return None
+    sample = read_rows(calibration.proba[:: 1 + n_rows // 300])
+    counts = np.unique(top_two(sample) @ [1, 1j], return_counts=True)[1]
+    sharing = counts @ (counts - 1) / (len(sample) * (len(sample) - 1))
+    if sharing <= _MAX_SHARING:
+        return None
+    return (
+        f"The model has few distinct outputs (in effect, about {1 / sharing:.0f}), and "
+        f"{calibration.score!r} gives rows with the same output one random term. The "
+        "seed then decides who gets larger sets. Use conformity_score='lac' or "
+        f"randomized=False, or {_SMOOTHER}."
+    )

@@ -1,0 +1,90 @@
+"""Fitted models, as one source of probabilities with a column for every class."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from fairlearn.reductions import GridSearch
+from sklearn.feature_selection import RFECV
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import has_fit_parameter
+
+from fair_mapie._compat import BaseSearchCV
+from fair_mapie._inputs import encode_labels, read_probabilities
+from fair_mapie._precomputed import PrecomputedProbabilities
+from fair_mapie._typing import Data, Floats
+
+
+def is_prefit(model: Any) -> bool:
+    """Tell whether the model needs no training rows."""
+    return isinstance(model, FrozenEstimator | PrecomputedProbabilities)
+
+
+def takes_groups(model: Any) -> bool:
+    """Tell whether the model's `fit` takes `groups` where metadata routing is off."""
+    searches = isinstance(model, BaseSearchCV | RFECV)
+    return not is_prefit(model) and (searches or has_fit_parameter(model, "groups"))
+
+
+def check_has_probabilities(model: Any) -> None:
+    """Refuse a fitted model without `predict_proba`."""
+    if hasattr(model, "predict_proba"):
+        return
+    kind = type(_thaw(model))
+    advice = "Wrap it in sklearn.calibration.CalibratedClassifierCV."
+    if kind.__module__.startswith("fairlearn."):
+        advice = (
+            "Of Fairlearn's mitigators, use reductions.GridSearch around a model that "
+            "has it. Or pass the plain model, with partition='by_group_and_label'."
+        )
+    raise TypeError(
+        f"estimator must have predict_proba, and this {kind.__name__} has none. "
+        + advice
+    )
+
+
+def classes_of(model: Any) -> np.ndarray[Any, Any]:
+    """Return the labels of a fitted model's columns."""
+    # Fairlearn's GridSearch takes only the labels 0 and 1, and doesn't record them.
+    if isinstance(_thaw(model), GridSearch):
+        return np.array([0, 1])
+    return np.asarray(model.classes_)
+
+
+def _thaw(model: Any) -> Any:
+    return model.estimator if isinstance(model, FrozenEstimator) else model
+
+
+def predict_in_order(
+    model: Any, X: Data, classes: np.ndarray[Any, Any], **params: Any
+) -> Floats:
+    """Return a column for each of `classes`, with 0 for those that the model lacks."""
+    own = classes_of(model)
+    proba = read_probabilities(model.predict_proba(X, **params), len(own))
+    if own is classes or np.array_equal(own, classes):
+        return proba
+    padded = np.zeros((len(proba), len(classes)))
+    padded[:, encode_labels(own, classes)] = proba
+    return padded
+
+
+@dataclass(eq=False)
+class Models:
+    """One fitted model, or one for each fold."""
+
+    members: list[Any]
+    classes: np.ndarray[Any, Any]
+    predict_params: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Any, predict_params: dict[str, Any] | None = None) -> Self:
+        """Hold a model that the user fitted."""
+        check_has_probabilities(model)
+        return cls([model], classes_of(model), dict(predict_params or {}))
+
+    def predict_each(self, X: Data) -> list[Floats]:
+        """Return each model's probabilities."""
+        return [
+            predict_in_order(model, X, self.classes, **self.predict_params)
+            for model in self.members
+        ]

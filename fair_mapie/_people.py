@@ -1,0 +1,45 @@
+"""The person behind each row. Without `groups`, every row is a person of its own."""
+
+import numpy as np
+
+from fair_mapie._inputs import factorize
+from fair_mapie._typing import Data, Ints
+
+
+def read_people(groups: Data, n_rows: int) -> Ints | None:
+    """Number the people in `groups` from 0."""
+    if groups is None:
+        return None
+    people, _ = factorize(groups, "groups")
+    if len(people) != n_rows:
+        raise ValueError(
+            f"groups has {len(people)} rows, but the data has {n_rows}. It must name "
+            "the person, or other unit, behind each row."
+        )
+    return people
+
+
+def count_people(people: Ints | None, n_rows: int) -> int:
+    """Return the number of distinct people."""
+    return n_rows if people is None else int(np.count_nonzero(np.bincount(people)))
+
+
+def take_people(people: Ints | None, rows: Ints) -> Ints | None:
+    """Return the people behind some of the rows."""
+    return None if people is None else people[rows]
+
+
+def shuffle_people(people: Ints | None, n_rows: int, rng: np.random.Generator) -> Ints:
+    """Put the people in a random order, and return each row's place in it."""
+    n_people = count_people(people, n_rows)
+    places = np.empty(n_people, dtype=np.intp)
+    places[rng.permutation(n_people)] = np.arange(n_people)
+    return places if people is None else places[factorize(people, "groups")[0]]
+
+
+def split_people(
+    people: Ints | None, n_rows: int, n_first: int, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """Return the rows of `n_first` random people, and those of the others."""
+    first = shuffle_people(people, n_rows, rng) < n_first
+    return np.flatnonzero(first), np.flatnonzero(~first)

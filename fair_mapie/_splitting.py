@@ -1,0 +1,128 @@
+"""Which rows train a model, and which calibrate it."""
+
+import warnings
+from dataclasses import dataclass
+from math import ceil
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import TimeSeriesSplit, check_cv
+
+from fair_mapie._inputs import check_real
+from fair_mapie._people import count_people, shuffle_people, split_people
+from fair_mapie._typing import Data, Ints
+
+
+@dataclass(frozen=True)
+class Splits:
+    """For each model, the rows that train it and the rows that it is calibrated on."""
+
+    training: list[Ints]
+    held_out: list[Ints]
+    # What coverage rests on, if the user chose the held-out rows.
+    condition: str = ""
+
+    @property
+    def rows(self) -> Ints:
+        """All calibration rows, fold after fold."""
+        return np.concatenate(self.held_out)
+
+    @property
+    def folds(self) -> Ints | None:
+        """The model that left out each of `rows`, if there are several."""
+        sizes = [len(rows) for rows in self.held_out]
+        return np.repeat(np.arange(len(sizes)), sizes) if len(sizes) > 1 else None
+
+
+def split_once(
+    people: Ints | None, n_rows: int, size: float, name: str, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """Return the rows of a random share or number of the people, and the others'."""
+    check_real(size, name, 0)
+    total = count_people(people, n_rows)
+    count = int(size) if isinstance(size, Integral) else ceil(round(size * total, 6))
+    if not 0 < count < total:
+        of = (
+            f"n_samples={total} rows" if people is None else f"{total} people in groups"
+        )
+        raise ValueError(
+            f"{name}={size!r} takes {count} of {of}, but both sides of the split need "
+            "some. Give a share between 0 and 1, or a smaller number."
+        )
+    # Not stratified: coverage needs calibration rows that are a plain random sample.
+    return split_people(people, n_rows, count, rng)
+
+
+def make_splits(
+    cv: Any,
+    conformalize_size: float,
+    X: Data,
+    y: Ints,
+    people: Ints | None,
+    rng: np.random.Generator,
+) -> Splits:
+    """Split the rows as `cv` says, or refuse a splitter that would void coverage."""
+    if cv is None:
+        held_out, training = split_once(
+            people, len(y), conformalize_size, "conformalize_size", rng
+        )
+        return Splits([training], [held_out])
+    if isinstance(cv, Integral):
+        return _shuffled_folds(int(cv), people, len(y), rng)
+
+    with warnings.catch_warnings():
+        # Whether a splitter keeps people whole is checked on its result.
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        pairs = list(check_cv(cv).split(X, y, people))
+    condition = ", if the held-out rows are exchangeable with new ones"
+    if isinstance(cv, TimeSeriesSplit):
+        pairs = pairs[-1:]
+    rows = np.arange(len(y))
+    splits = Splits(
+        [rows[training] for training, _ in pairs],
+        [rows[held_out] for _, held_out in pairs],
+        condition if len(pairs) == 1 else "",
+    )
+    _check_splits(splits, people, len(y))
+    return splits
+
+
+def _shuffled_folds(
+    n_folds: int, people: Ints | None, n_rows: int, rng: np.random.Generator
+) -> Splits:
+    if (total := count_people(people, n_rows)) < n_folds:
+        has = f"n_samples={total}" if people is None else f"groups has {total} people"
+        raise ValueError(f"cv={n_folds} needs someone for each fold, but {has}.")
+    folds = shuffle_people(people, n_rows, rng) % n_folds
+    return Splits(
+        [np.flatnonzero(folds != fold) for fold in range(n_folds)],
+        [np.flatnonzero(folds == fold) for fold in range(n_folds)],
+    )
+
+
+def _check_splits(splits: Splits, people: Ints | None, n_rows: int) -> None:
+    if not splits.held_out or not all(map(len, splits.training + splits.held_out)):
+        raise ValueError(
+            "cv gave no split, or one without training or test rows. (A generator "
+            "is used up by the first fit: pass a list or a splitter.)"
+        )
+    tested = np.bincount(splits.rows, minlength=n_rows)
+    if tested.max() > 1 or (len(splits.held_out) > 1 and tested.min() == 0):
+        raise ValueError(
+            "cv must give one split, or test folds that hold each row once; it tests "
+            f"rows from {tested.min()} to {tested.max()} times. Use an integer, KFold, "
+            "GroupKFold, TimeSeriesSplit, or n_splits=1."
+        )
+    for training, held_out in zip(splits.training, splits.held_out, strict=True):
+        if np.isin(held_out, training).any():
+            raise ValueError(
+                "cv has rows on both sides of a split, but calibration needs rows "
+                "that the model hasn't seen."
+            )
+        if people is not None and np.isin(people[held_out], people[training]).any():
+            raise ValueError(
+                "cv puts rows of one person in groups on both sides of a split, so "
+                "new people would be covered too little. Use an integer or GroupKFold. "
+                "If you will predict later rows of these same people, leave out groups."
+            )
