@@ -140,6 +140,8 @@ def test_one_row_and_constant_sizes_prove_nothing():
         ({"a": (950, 1000), "b": (46, 50)}, "undecided", 'too few rows.*"b"'),
         ({"a": (9500, 10_000), "b": (80, 100)}, "missed", '^Target missed.*"b"'),
         ({"a": (790, 1000), "b": (790, 1000)}, "missed", "^Target missed.*79.0%"),
+        # Among fifty groups, one is this low by chance.
+        ({f"g{i}": (90 if i else 82, 100) for i in range(50)}, "undecided", '"g0"'),
         ({f"g{i}": (8, 10) for i in range(50)}, "missed", "^Target missed.*all rows"),
     ],
 )

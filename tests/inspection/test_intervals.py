@@ -122,8 +122,8 @@ def test_copies_of_a_person_add_nothing_and_independent_rows_do():
 @pytest.mark.parametrize("seed", range(10))
 def test_a_gaps_interval_is_that_of_trying_every_pair(seed):
     rng = np.random.default_rng(seed)
-    counts = rng.choice([2, 5, 20, 200, 900], size=12)
-    result = audit(**Population(counts, 3, 0.8, 0.5).draw(rng))
+    counts = rng.choice([2, 5, 20, 200, 900], size=2 if seed % 2 else 12)
+    result = audit(**Population(counts + 6, 3, 0.8, 0.5 * (seed > 4)).draw(rng))
     cells = [own for _, own in result.by_label.groupby(level="true_label")]
     n_comparisons = 6 * sum(len(own) * (len(own) - 1) / 2 for own in cells)
 
