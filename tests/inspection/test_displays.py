@@ -103,7 +103,7 @@ def test_trade_off_from_a_search(table, clf):
 
 def test_decomposition_by_number_of_clusters(table, clf):
     X, y, groups = table
-    before = clf.partition_
+    before = clf.fit(X[:500], y[:500]).partition_
     display = GapDecompositionDisplay.from_estimator(
         clf,
         X[:500],
