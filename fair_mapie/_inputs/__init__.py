@@ -6,6 +6,7 @@ from fair_mapie._inputs.columns import (
     factorize,
     preview,
     read_column,
+    to_list,
 )
 from fair_mapie._inputs.containers import (
     as_array,
@@ -13,7 +14,6 @@ from fair_mapie._inputs.containers import (
     column_names,
     frame_columns,
     is_lazy,
-    is_unnamed,
     take_columns,
     take_rows,
 )
@@ -48,6 +48,7 @@ from fair_mapie._inputs.sets import (
     read_sets,
     read_truth_and_sets,
 )
+from fair_mapie._inputs.spelling import check_spellings
 
 __all__ = [
     "Groups",
@@ -61,6 +62,7 @@ __all__ = [
     "check_option",
     "check_real",
     "check_row_by_row",
+    "check_spellings",
     "check_target",
     "choose_groups",
     "column_names",
@@ -71,7 +73,6 @@ __all__ = [
     "factorize",
     "frame_columns",
     "is_lazy",
-    "is_unnamed",
     "make_generator",
     "match_columns",
     "preview",
@@ -83,5 +84,6 @@ __all__ = [
     "row_blocks",
     "take_columns",
     "take_rows",
+    "to_list",
     "top_columns",
 ]

@@ -105,12 +105,12 @@ def column_name(data: Data) -> Hashable:
 def column_names(data: Data) -> list[Any] | None:
     """Return the names of a frame's columns, or None if it is no frame or has none."""
     data = _wrap(data)
-    if not isinstance(data, pd.DataFrame | nw.DataFrame) or is_unnamed(data.columns):
+    if not isinstance(data, pd.DataFrame | nw.DataFrame) or _is_unnamed(data.columns):
         return None
     return list(data.columns)
 
 
-def is_unnamed(columns: Data) -> bool:
+def _is_unnamed(columns: Data) -> bool:
     """Tell whether these are the numbers that pandas gives to unnamed columns."""
     is_range = isinstance(columns, pd.RangeIndex)
     return is_range and columns.start == 0 and columns.step == 1

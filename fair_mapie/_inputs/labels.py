@@ -69,17 +69,13 @@ def match_columns(table: Data, labels: list[Any], name: str) -> list[Any] | None
     return None
 
 
-def check_target(X: Data, y: Data, known: Data = ()) -> list[Any]:
-    """Check that y has a label for each row, and return the distinct labels.
-
-    `known` holds the classes of a fitted model, however alike they are spelt.
-    """
+def check_target(X: Data, y: Data) -> list[Any]:
+    """Check that y has a label for each row, and return the distinct labels."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     codes, classes = read_labels(y, "y")
     if len(codes) != count_rows(X):
         raise ValueError(f"X has {count_rows(X)} rows, but y has {len(codes)}.")
-    if not set(classes) <= set(to_list(known)):
-        # Case often tells classes apart: letters, genotypes, chemical symbols.
-        check_spellings(classes, "y", fold_case=False)
+    # Case often tells classes apart: letters, genotypes, chemical symbols.
+    check_spellings(classes, "y", fold_case=False)
     return classes

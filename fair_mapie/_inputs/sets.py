@@ -20,7 +20,8 @@ from fair_mapie._typing import Bools, Data, Ints
 
 _LISTS_OF_LABELS = (
     "y_pred looks like lists of labels, which can't be told from a mask. Pass one "
-    "Python set per row: [set(row) for row in y_pred]."
+    "Python set per row: [set(row) for row in y_pred]. If it is a mask, pass a boolean "
+    "array."
 )
 
 
@@ -34,6 +35,8 @@ def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | Non
     if isinstance(y_pred, list) and len({np.shape(row) for row in y_pred}) > 1:
         raise ValueError(_LISTS_OF_LABELS)
     array = as_array(y_pred, "y_pred", mixed=False)
+    if isinstance(y_pred, list) and _may_list_labels(array):
+        raise ValueError(_LISTS_OF_LABELS)
     if _holds_python_sets(array):
         return _from_python_sets(array, known)
     mask = _as_mask(array)
@@ -99,6 +102,16 @@ def count_labels(mask: Bools) -> Ints:
         # Several times faster than `sum` on short rows.
         return np.einsum("ij->i", mask.view(np.uint8))
     return mask.view(np.uint8).sum(axis=1, dtype=np.min_scalar_type(mask.shape[1]))
+
+
+def _may_list_labels(array: np.ndarray[Any, Any]) -> bool:
+    """Tell whether rows of one length can be sets that happen to have one size."""
+    if array.ndim != 2:
+        return False
+    if array.dtype.kind in "iu":
+        # A set repeats no label, so a mask is ambiguous only with up to two columns.
+        return bool(np.diff(np.sort(array), axis=1).all())
+    return array.dtype.kind == "U" or array.shape[1] == 1
 
 
 def _holds_python_sets(array: np.ndarray[Any, Any]) -> bool:

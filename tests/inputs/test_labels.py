@@ -11,7 +11,7 @@ from xgboost import XGBClassifier
 from fair_mapie import FairConformalClassifier
 from fair_mapie.exceptions import SmallCellWarning
 from fair_mapie.inspection import audit
-from fair_mapie.metrics import coverage_difference, coverage_score
+from fair_mapie.metrics import coverage_difference, coverage_score, mean_set_size
 from fair_mapie.model_selection import fairness_scorers
 from tests.helpers import SCORES, coverage_margin, covered, draw, ignore_small_cells
 
@@ -172,3 +172,15 @@ def test_classes_may_differ_by_case_or_signs():
     classes = ["", ".", "A+", "A-", "AA", "Aa"]
     clf = FairConformalClassifier(GaussianNB()).fit(proba, np.array(classes)[codes])
     assert clf.classes_.tolist() == classes
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [[[0, 1], [1, 0]], [[2, 0], [0, 1]], [["a", "b"], ["b", "c"]], [[True], [False]]],
+    ids=str,
+)
+def test_lists_of_labels_that_have_one_length_are_not_read_as_a_mask(lists):
+    with pytest.raises(ValueError, match="one Python set per row"):
+        mean_set_size(None, lists)
+    assert mean_set_size(None, [set(row) for row in lists]) == len(lists[0])
+    assert mean_set_size(None, [[1, 1], [1, 0]]) == 1.5
