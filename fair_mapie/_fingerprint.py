@@ -13,6 +13,7 @@ from pandas.util import hash_array
 from scipy import sparse
 from sklearn.utils import gen_batches
 
+from fair_mapie._dominance import share_of_dominant_rows
 from fair_mapie._inputs import factorize
 from fair_mapie._inputs.containers import as_array, frame_columns
 from fair_mapie._typing import Data, Ints
@@ -41,6 +42,7 @@ class Fingerprint:
         self._cutoff = hashes[-1] if len(hashes) == MAX_HASHES else np.uint64(2**64 - 1)
         self._seen_once = hashes[counts == 1]
         self._n_rows, self._n_seen_twice = counts.sum(), np.sum(counts == 2)
+        self.dominant_share = share_of_dominant_rows(X)
         self._people = None if groups is None else np.unique(_hash_names(groups)[seen])
 
     def check_new(self, X: Data, y: Data, groups: Data = None) -> None:

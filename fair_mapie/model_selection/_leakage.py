@@ -1,5 +1,6 @@
 """Which steps may see the calibration rows without voiding the guarantee."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from sklearn import feature_extraction, impute, preprocessing
@@ -8,19 +9,24 @@ from sklearn.feature_extraction import text
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 
-# Each learns at most a few numbers for each column, and none reads the labels. The
-# tests simulate them all on wide data. A subclass may do anything, so types must match.
-SAFE_STEPS = {
-    preprocessing.Binarizer,
-    preprocessing.FunctionTransformer,
+# These tame the outliers of the calibration rows, but not those of new rows.
+SPREAD_SCALERS = {
     preprocessing.MaxAbsScaler,
     preprocessing.MinMaxScaler,
+    preprocessing.StandardScaler,
+}
+# In simulation, they lose about a tenth of this share in coverage.
+MAX_DOMINANT_SHARE = 0.05
+# Each learns at most a few numbers for each column, and none reads the labels. The
+# tests simulate them all on wide data. A subclass may do anything, so types must match.
+SAFE_STEPS = SPREAD_SCALERS | {
+    preprocessing.Binarizer,
+    preprocessing.FunctionTransformer,
     preprocessing.Normalizer,
     preprocessing.OneHotEncoder,
     preprocessing.OrdinalEncoder,
     preprocessing.PolynomialFeatures,
     preprocessing.RobustScaler,
-    preprocessing.StandardScaler,
     impute.MissingIndicator,
     impute.SimpleImputer,
     feature_extraction.DictVectorizer,
@@ -38,28 +44,34 @@ _PARTS = {
 
 
 def find_unsafe_step(steps: list[Any]) -> str | None:
-    """Return the name of the first step, at any depth, that isn't known to be safe."""
-    for step in steps:
-        if (kind := type(step)) in _PARTS:
-            if name := find_unsafe_step(
-                [part[1] for part in getattr(step, _PARTS[kind])]
-            ):
-                return name
-        elif kind not in SAFE_STEPS and not isinstance(
-            step, FrozenEstimator | str | None
-        ):
-            return kind.__name__
-    return None
+    """Return the name of the first step that isn't known to be safe."""
+    return next(
+        (kind.__name__ for kind in _kinds(steps) if kind not in SAFE_STEPS), None
+    )
 
 
-def check_no_leakage(steps: list[Any]) -> None:
+def check_no_leakage(steps: list[Any], dominant_share: float) -> None:
     """Refuse steps that were fitted on the calibration rows, unless they are safe."""
-    if name := find_unsafe_step(steps):
+    name, cause = find_unsafe_step(steps), ""
+    scalers = [kind for kind in _kinds(steps) if kind in SPREAD_SCALERS]
+    if name is None and scalers and dominant_share > MAX_DOMINANT_SHARE:
+        name = scalers[0].__name__
+        cause = f" and {dominant_share:.0%} of the rows set some column's scale alone,"
+    if name is not None:
         raise ValueError(
-            f"The Pipeline's {name} was fitted on all rows of X, the calibration "
-            "rows too, so the sets may cover far less than they claim. Put the "
+            f"The Pipeline's {name} was fitted on all rows of X, the calibration rows "
+            f"too,{cause} so the sets may cover far less than they claim. Put the "
             "Pipeline inside the estimator: "
             f"FairConformalClassifier(make_pipeline({name}(...), model)). Or call "
             "fair_mapie.conformalize(pipeline, X_new, y_new) on rows that it hasn't "
             "seen."
         )
+
+
+def _kinds(steps: list[Any]) -> Iterator[type]:
+    """Yield the types of the steps that were fitted, at any depth."""
+    for step in steps:
+        if (kind := type(step)) in _PARTS:
+            yield from _kinds([part[1] for part in getattr(step, _PARTS[kind])])
+        elif not isinstance(step, FrozenEstimator | str | None):
+            yield kind

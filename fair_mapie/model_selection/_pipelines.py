@@ -172,7 +172,8 @@ def _reach(estimator: Any) -> tuple[Predictor, Transform | None]:
     steps, last = _unwrap(estimator)
     predictor = get_predictor(last)
     if isinstance(last, FairConformalClassifier) and last.conformalized_in_fit_:
-        check_no_leakage(steps)
+        seen = predictor.fingerprint
+        check_no_leakage(steps, seen.dominant_share if seen else 0)
     return predictor, partial(_transform, steps) if steps else None
 
 

@@ -131,7 +131,7 @@ def test_sets_contain_those_of_by_group(seed, score, tied, allow_empty):
 def test_a_tiny_group_keeps_its_own_threshold_and_costs_the_others_nothing(levels):
     rng = np.random.default_rng(0)
     groups = np.repeat([0, 1, 2], [1000, 1000, 15])
-    proba, y, _ = draw(rng, 2015, 20, groups=np.where(groups == 2, 2, groups / 4))
+    proba, y, _ = draw(rng, 2015, 20, groups=np.where(groups == 2, 0.7, groups / 4))
 
     def masks(n_rows, partition):
         rows = (column[:n_rows] for column in (proba, y, groups))
