@@ -1,5 +1,7 @@
 """Simulated rows, and short ways to calibrate on them."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -10,6 +12,7 @@ from fair_mapie import (
     FairSplitConformalClassifier,
     PrecomputedProbabilities,
 )
+from fair_mapie.partitions import ByGroup, EqualSetSize
 
 SCORES = ["lac", "aps", "raps", "saps", "top_k"]
 GROUP_PARTITIONS = [
@@ -19,6 +22,11 @@ GROUP_PARTITIONS = [
     "equal_set_size",
 ]
 PARTITIONS = ["marginal", "by_label", "label_clustered", "backward", *GROUP_PARTITIONS]
+APART = [
+    kind(blind=blind, intersect=False)
+    for kind in (ByGroup, EqualSetSize, partial(EqualSetSize, "marginal"))
+    for blind in (False, True)
+]
 
 ignore_small_cells = pytest.mark.filterwarnings(
     "ignore::fair_mapie.exceptions.SmallCellWarning",
@@ -52,12 +60,19 @@ def draw(rng, n, n_classes=5, n_groups=2, y=None, groups=None):
     return softmax(logits, axis=1), y, groups
 
 
+def two_attributes(groups):
+    """Split the groups 0 to 3 into two overlapping attributes."""
+    return np.column_stack([groups // 2, groups % 2])
+
+
 def with_ties(rng, proba, n_votes=5):
     """Return the vote shares of a few neighbours: ties, zeros and one-hot rows."""
     return rng.multinomial(n_votes, proba) / n_votes
 
 
-def calibrate(proba, y, groups=None, *, classes=None, meta=False, **params):
+def calibrate(
+    proba, y, groups=None, people=None, *, classes=None, meta=False, **params
+):
     """Conformalize either estimator on saved probabilities."""
     model = PrecomputedProbabilities(
         range(np.shape(proba)[1]) if classes is None else classes
@@ -65,9 +80,9 @@ def calibrate(proba, y, groups=None, *, classes=None, meta=False, **params):
     params.setdefault("random_state", 0)
     if meta:
         clf = FairConformalClassifier(model, **params)
-        return clf.fit(proba, y, sensitive_features=groups)
+        return clf.fit(proba, y, sensitive_features=groups, groups=people)
     clf = FairSplitConformalClassifier(model, **params)
-    return clf.conformalize(proba, y, sensitive_features=groups)
+    return clf.conformalize(proba, y, sensitive_features=groups, groups=people)
 
 
 def covered(mask, y):

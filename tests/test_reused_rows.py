@@ -1,0 +1,87 @@
+"""`conformalize` refuses the rows that we trained on, and no others."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.dummy import DummyClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from fair_mapie import (
+    FairConformalClassifier,
+    FairSplitConformalClassifier,
+    conformalize,
+)
+from fair_mapie.datasets import load_adult_occupation
+
+REFUSED = "rows that fit didn't get"
+CONTAINERS = {
+    "frame": lambda X: X,
+    "array": np.asarray,
+    "images": lambda X: np.asarray(X)[:, :6].reshape(-1, 2, 3),
+    "sparse": sparse.csr_array,
+    "polars": lambda X: pl.DataFrame(X.astype({"u": str}).to_dict("list")),
+    "objects": lambda X: X.astype({"u": str}).to_numpy(),
+    "texts": lambda X: [f"text {value}" for value in X["u"]],
+    "dicts": lambda X: X.to_dict("records"),
+}
+
+
+def trained(X, y, kind):
+    if kind == "split":
+        return FairSplitConformalClassifier(DummyClassifier(), prefit=False).fit(X, y)
+    return FairConformalClassifier(DummyClassifier(), cv=kind, random_state=0).fit(X, y)
+
+
+@pytest.mark.parametrize("kind", ["split", None, 3])
+@pytest.mark.parametrize("convert", CONTAINERS.values(), ids=CONTAINERS)
+def test_all_or_some_of_the_training_rows_are_refused(table, convert, kind):
+    X, y, _ = table
+    clf = pickle.loads(pickle.dumps(trained(convert(X[:800]), y[:800], kind)))
+    clf.conformalize(convert(X[800:]), y[800:])
+    before = clf.partition_
+    for rows in (slice(800), slice(799, None, -1), slice(60), slice(700, None)):
+        with pytest.raises(ValueError, match=REFUSED):
+            clf.conformalize(convert(X[rows]), y[rows])
+    assert clf.partition_ is before
+
+
+def test_another_container_or_a_pipeline_hides_nothing(table):
+    X, y, _ = table
+    for other in (X.to_numpy(), sparse.csr_array(X), X.astype(np.float64)):
+        with pytest.raises(ValueError, match=REFUSED):
+            trained(X, y, None).conformalize(other, y.tolist())
+    pipe = make_pipeline(StandardScaler(), FairConformalClassifier(GaussianNB()))
+    with pytest.raises(ValueError, match=REFUSED):
+        conformalize(pipe.fit(X, y), X[:300], y[:300])
+
+
+@pytest.mark.parametrize("n_columns", [1, 3, 6, 13])
+@pytest.mark.parametrize("n_rows", [300, 30_000])
+def test_rows_that_merely_repeat_are_welcome(n_rows, n_columns):
+    adult = load_adult_occupation()
+    X, y = adult.data.iloc[:, -n_columns:], adult.data["age"] > 40
+    clf = trained(X[:n_rows], y[:n_rows], None)
+    assert (
+        clf.conformalize(X[n_rows:], y[n_rows:]).partition_.counts_ == len(y) - n_rows
+    )
+    with pytest.raises(ValueError, match=REFUSED):
+        clf.conformalize(X[:n_rows], y[:n_rows])
+
+
+def test_people_who_trained_the_model_are_refused(table):
+    X, y, _ = table
+    people = pd.Series(np.arange(1500) // 5)
+    clf = FairConformalClassifier(GaussianNB(), cv=3)
+    clf.fit(X[:800], y[:800], groups=people[:800])
+    assert (
+        clf.conformalize(X[800:], y[800:], groups=people[800:]).partition_.counts_
+        == 140
+    )
+    with pytest.raises(ValueError, match="10 people that fit trained on"):
+        clf.conformalize(X[800:], y[800:], groups=people[800:] - 10)
