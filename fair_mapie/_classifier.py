@@ -22,6 +22,7 @@ from fair_mapie._compat import HasMethods, check_parameters, count_rows
 from fair_mapie._conformalizer import Conformalizer
 from fair_mapie._inputs import (
     Groups,
+    add_absent_labels,
     category_order,
     check_aligned,
     check_target,
@@ -29,6 +30,7 @@ from fair_mapie._inputs import (
     encode_groups,
     encode_labels,
     make_generator,
+    top_columns,
 )
 from fair_mapie._memory import train_or_recall
 from fair_mapie._models import Models, is_prefit, takes_groups
@@ -41,6 +43,7 @@ from fair_mapie._split_conformal import (
 )
 from fair_mapie._splitting import make_splits
 from fair_mapie._typing import Data, Floats, Seed
+from fair_mapie.metrics import coverage_score
 from fair_mapie.partitions import BasePartition
 
 _CONSTRAINTS: dict[str, list[Any]] = {
@@ -57,7 +60,6 @@ class FairConformalClassifier(
 
     `fit` trains the model on some rows and sets the thresholds on the others. Put
     preprocessing inside `estimator`, so that it never sees the calibration rows.
-    `score` is the accuracy of `predict`; sets have scorers of their own.
 
     Parameters
     ----------
@@ -263,6 +265,28 @@ class FairConformalClassifier(
             Columns follow `classes_`.
         """
         return average(get_predictor(self).models.predict_each(X))
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """Return the accuracy of `predict`. Sets have scorers of their own.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that the model takes.
+        y : array-like of shape (n_samples,)
+            The true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights.
+
+        Returns
+        -------
+        accuracy : float
+            From 0 to 1.
+        """
+        check_aligned(X=X, y=y, sample_weight=sample_weight)
+        top = top_columns(self.predict_proba(X))[:, None] == range(len(self.classes_))
+        mask, labels = add_absent_labels(top, self.partition_.classes_, y)
+        return coverage_score(y, mask, labels=labels, sample_weight=sample_weight)
 
     @property
     def estimators_(self) -> list[Any]:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from fair_mapie._inputs.containers import as_array, frame_columns
+from fair_mapie._inputs import as_array, frame_columns
 from fair_mapie._typing import Data, Ints
 
 

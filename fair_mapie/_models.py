@@ -20,6 +20,11 @@ def is_prefit(model: Any) -> bool:
     return isinstance(model, FrozenEstimator | PrecomputedProbabilities)
 
 
+def is_mitigator(model: Any) -> bool:
+    """Tell whether the model is one of Fairlearn's."""
+    return type(_thaw(model)).__module__.startswith("fairlearn.")
+
+
 def takes_groups(model: Any) -> bool:
     """Tell whether the model's `fit` takes `groups` where metadata routing is off."""
     searches = isinstance(model, BaseSearchCV | RFECV)
@@ -32,7 +37,7 @@ def check_has_probabilities(model: Any) -> None:
         return
     kind = type(_thaw(model))
     advice = "Wrap it in sklearn.calibration.CalibratedClassifierCV."
-    if kind.__module__.startswith("fairlearn."):
+    if is_mitigator(model):
         advice = (
             "Of Fairlearn's mitigators, use reductions.GridSearch around a model that "
             "has it. Or pass the plain model, with partition='by_group_and_label'."

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fair_mapie._inputs import factorize
+from fair_mapie._inputs import check_spellings, factorize
 from fair_mapie._typing import Data, Ints
 
 
@@ -10,7 +10,8 @@ def read_people(groups: Data, n_rows: int) -> Ints | None:
     """Number the people in `groups` from 0."""
     if groups is None:
         return None
-    people, _ = factorize(groups, "groups")
+    people, names = factorize(groups, "groups")
+    check_spellings(names, "groups", fold_case=False)
     if len(people) != n_rows:
         raise ValueError(
             f"groups has {len(people)} rows, but the data has {n_rows}. It must name "

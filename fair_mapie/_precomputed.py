@@ -126,10 +126,10 @@ def remember_columns(model: Any, X: Data, earlier: Any = None) -> Any:
     inner = model.estimator if isinstance(model, FrozenEstimator) else model
     if not isinstance(inner, PrecomputedProbabilities):
         return model
-    return clone(inner).fit(keep_column_order(earlier, X))
+    return clone(inner).fit(_keep_column_order(earlier, X))
 
 
-def keep_column_order(model: Any, X: Data) -> Data:
+def _keep_column_order(model: Any, X: Data) -> Data:
     """Put saved probabilities in the order of an earlier calibration, if any."""
     is_saved = isinstance(model, PrecomputedProbabilities)
     return model._in_known_order(X) if is_saved else X

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from fair_mapie._compat import MapieStateMixin
 from fair_mapie._conformalizer import Conformalizer
 from fair_mapie._fingerprint import Fingerprint
-from fair_mapie._inputs import check_aligned
+from fair_mapie._inputs import check_aligned, check_spellings, read_labels
 from fair_mapie._models import Models
 from fair_mapie._precomputed import remember_columns
 from fair_mapie._predictor import Predictor, SetPredictorMixin, get_predictor
@@ -114,6 +114,7 @@ class FairSplitConformalClassifier(SetPredictorMixin, MapieStateMixin):
             The classifier, ready for `conformalize` on other rows.
         """
         check_aligned(X=X_train, y=y_train, **fit_params or {})
+        check_spellings(read_labels(y_train, "y")[1], "y", fold_case=False)
         fingerprint = Fingerprint(X_train, y_train)
         super().fit(X_train, y_train, fit_params)
         self._fingerprint = fingerprint

@@ -15,6 +15,7 @@ from fair_mapie._models import (
     Models,
     check_has_probabilities,
     classes_of,
+    is_mitigator,
     predict_in_order,
 )
 from fair_mapie._splitting import Splits
@@ -49,6 +50,9 @@ def train(
             "have to be split with its rows. Fit it yourself, and wrap it in "
             "FrozenEstimator."
         )
+    if is_mitigator(model):
+        # Most would fail in training, for want of the groups, and hide the real cause.
+        check_has_probabilities(model)
     X, y = indexable(X, y)
     codes, labels = factorize(y, "y")
     trainings = [_trainable(rows, codes, labels) for rows in splits.training]

@@ -3,27 +3,26 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from mapie.classification import SplitConformalClassifier
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
+from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fair_mapie import FairConformalClassifier, FairSplitConformalClassifier
+from fair_mapie import FairConformalClassifier, FairSplitConformalClassifier, _blocks
 from fair_mapie.metrics import coverage_score
-from fair_mapie.model_selection import make_set_scorer
+from fair_mapie.model_selection import fairness_scorers
 from tests.helpers import (
     PARTITIONS,
     SCORES,
+    calibrate,
     coverage_margin,
+    draw,
     ignore_small_cells,
     margin,
 )
@@ -102,7 +101,7 @@ def test_calibration_rows_are_exactly_those_not_trained_on(table, size, n_rows):
 
 def test_a_long_tail_of_rare_classes_is_covered():
     rng, runs = np.random.default_rng(0), []
-    # A fifth of the rows are in classes of two rows, which training takes whole.
+    # A fifth of the rows are in classes of two rows, which training often lacks.
     y = np.concatenate([np.arange(320) % 2, 2 + np.arange(80) // 2])
     for seed in range(30):
         X, X_new = rng.normal(size=(2, 400, 1)) + 3 * (y == 1)[:, None]
@@ -214,55 +213,6 @@ def test_routing_follows_the_models_requests(table, routing):
     assert_array_equal(spy.groups_, groups[spy.rows_])
 
 
-@pytest.mark.parametrize("random_state", [0, None])
-def test_memory_trains_once_per_fold(table, tmp_path, random_state):
-    X, y, _ = table
-    search = GridSearchCV(
-        FairConformalClassifier(Spy(), memory=str(tmp_path), random_state=random_state),
-        {"partition": ["marginal", "by_label"], "conformity_score": ["lac", "aps"]},
-        scoring=make_set_scorer(coverage_score),
-        cv=3,
-    )
-    Spy.n_fits = 0
-    cached = search.fit(X, y).cv_results_["mean_test_score"]
-    assert Spy.n_fits == 3 + 1
-    if random_state is not None:
-        plain = search.set_params(estimator__memory=None).fit(X, y).cv_results_
-        assert_allclose(cached, plain["mean_test_score"])
-
-
-def scale(X):
-    return X
-
-
-def test_memory_notices_an_edited_function(table, tmp_path, monkeypatch):
-    X, y, _ = table
-    model = make_pipeline(FunctionTransformer(scale), GaussianNB())
-    clf = FairConformalClassifier(model, memory=str(tmp_path), random_state=0).fit(X, y)
-    monkeypatch.setattr(scale, "__code__", (lambda X: X**3).__code__)
-    cached = clf.fit(X, y).predict_mask(X)
-    assert_array_equal(cached, clf.set_params(memory=None).fit(X, y).predict_mask(X))
-
-
-def test_memory_never_reuses_a_model_for_other_data_or_settings(table, tmp_path):
-    X, y, _ = table
-    clf = FairConformalClassifier(Spy(), memory=str(tmp_path), random_state=0).fit(X, y)
-    other_X, other_y = X.copy(), y.copy()
-    other_X.iloc[700, 2] += 1e-9
-    other_y[700] = "ant" if y[700] != "ant" else "bee"
-    Spy.n_fits = 0
-    clf.fit(other_X, y).fit(X, other_y).fit(X, y, sample_weight=np.ones(len(y)))
-    for change in (
-        {"estimator__var_smoothing": 0.1},
-        {"conformalize_size": 0.3},
-        {"random_state": 1},
-    ):
-        clone(clf).set_params(**change).fit(X, y)
-    with sklearn.config_context(transform_output="pandas"):
-        clf.fit(X, y)
-    assert Spy.n_fits == 7
-
-
 @pytest.mark.parametrize(
     "params",
     [
@@ -288,3 +238,58 @@ def test_a_precomputed_kernel_is_refused(table):
     model = KNeighborsClassifier(metric="precomputed")
     with pytest.raises(ValueError, match="FrozenEstimator"):
         FairConformalClassifier(model).fit(np.abs(X @ X.T).to_numpy(), y)
+
+
+def test_prediction_uses_the_fitted_state_only(table):
+    X, y, _ = table
+    X = X.assign(other=1 - X["site"])
+    clf = FairConformalClassifier(GaussianNB(), "by_group", sensitive_columns="site")
+    mask = clf.fit(X, y).predict_mask(X)
+    scores = fairness_scorers(sensitive_columns="other")(clf, X, y)
+    for columns in ("other", None):
+        clf.set_params(
+            sensitive_columns=columns, partition="by_label", confidence_level=[0.5]
+        )
+        assert_array_equal(clf.predict_mask(X), mask)
+        assert fairness_scorers(sensitive_columns="other")(clf, X, y) == scores
+
+
+def test_label_lists_hold_the_sets_with_the_most_probable_first(table):
+    X, y, _ = table
+    clf = FairConformalClassifier(GaussianNB(), confidence_level=0.5, cv=3).fit(X, y)
+    clf.set_params(conformity_score="aps").fit(X, y)
+    expected = [
+        [clf.classes_[k] for k in np.argsort(-proba) if mask[k]]
+        for proba, mask in zip(clf.predict_proba(X), clf.predict_mask(X), strict=True)
+    ]
+    assert {len(labels) for labels in expected} >= {0, 1, 2}
+    assert clf.predict_label_lists(X) == expected
+    with pytest.raises(ValueError, match="several levels"):
+        clf.set_params(confidence_level=[0.8, 0.9]).fit(X, y).predict_label_lists(X)
+
+
+def test_score_reads_labels_as_the_metrics_do(table):
+    X, y, _ = table
+    clf = FairConformalClassifier(GaussianNB()).fit(X, y)
+    assert clf.score(X, y) == pytest.approx(np.mean(clf.predict(X) == y))
+    with pytest.raises(ValueError, match="different orders"):
+        clf.score(X, y[::-1])
+    with pytest.raises(ValueError, match="'ant '"):
+        clf.score(X, y.replace("ant", "ant "))
+    with pytest.raises(ValueError, match="'ant '"):
+        FairSplitConformalClassifier(prefit=False).fit(X, ["ant ", *y[1:]])
+
+
+@pytest.mark.parametrize("partition", PARTITIONS)
+def test_threads_change_no_set_and_name_the_bad_row(partition, monkeypatch):
+    monkeypatch.setattr(_blocks, "MIN_VALUES_PER_THREAD", 100)
+    proba, y, groups = draw(np.random.default_rng(0), 1001)
+    alone, clf = (
+        calibrate(proba, y, groups, partition=partition, n_jobs=n) for n in (None, 3)
+    )
+    assert_array_equal(
+        *(c.predict_mask(proba, sensitive_features=groups) for c in (alone, clf))
+    )
+    proba[900, 0] = np.nan
+    with pytest.raises(ValueError, match="row 900 "):
+        clf.predict_mask(proba, sensitive_features=groups)

@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 from crepes import ConformalClassifier
 from mapie.classification import SplitConformalClassifier
+from mapie.metrics.classification import classification_coverage_score
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
-from fair_mapie import FairSplitConformalClassifier
+from fair_mapie import FairConformalClassifier, FairSplitConformalClassifier
 from tests.helpers import PassThrough, calibrate, covered, ignore_small_cells
 
 LEVELS = [0.5, 0.8, 0.9, 0.95]
@@ -78,3 +80,36 @@ def test_mondrian_is_crepes(adult, partition, level):
         assert_array_equal(mask[rows, label], theirs[rows, label])
         compared += rows.sum()
     assert compared > mask.size / 2
+
+
+@pytest.mark.parametrize("meta", [False, True])
+def test_mapies_tools_take_our_classifier(table, meta):
+    testing = pytest.importorskip("mapie.exchangeability_testing")
+    X, y = table[0].to_numpy(), np.unique(table[1], return_inverse=True)[1]
+    model = LogisticRegression().fit(X[:500], y[:500])
+    theirs, ours = SplitConformalClassifier(model), FairSplitConformalClassifier(model)
+    if meta:
+        frozen = FairConformalClassifier(FrozenEstimator(model))
+        ours = frozen.fit(X[500:], y[500:]).conformalizer_
+    for clf in (theirs, ours):
+        clf.conformalize(X[500:1000], y[500:1000])
+    for name in ("_is_conformalized", "_is_fitted", "_alphas", "_predict_params"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    assert_allclose(
+        SplitConformalClassifier.conformity_scores.fget(ours), theirs.conformity_scores
+    )
+    p_values = [
+        testing.PValuePermutationTest(
+            mapie_estimator=clf, random_state=0, num_permutations=50
+        )
+        .run(X[1000:], y[1000:])
+        .p_values
+        for clf in (theirs, ours)
+    ]
+    assert_allclose(*p_values)
+    assert ours.partition_.counts_ == [500]
+    y_set = ours.predict_set(X[1000:])[1]
+    assert (
+        classification_coverage_score(y[1000:], y_set)
+        == covered(y_set, y[1000:]).mean()
+    )

@@ -55,7 +55,9 @@ def test_new_people_are_covered_only_with_groups(cv):
         runs.append(
             covered(clf.fit(X, y, groups=people).predict_mask(X_new), y_new).mean()
         )
-    assert 0.9 - margin(runs) < np.mean(runs) < 0.9 + 1 / 31 + margin(runs)
+    assert np.mean(runs) > 0.9 - margin(runs)
+    # One split has 30 people or more. Folds of an unstable model have no such ceiling.
+    assert len(clf.estimators_) > 1 or np.mean(runs) < 0.9 + 1 / 31 + margin(runs)
     assert "new people" in clf.guarantee_
     blind = clf.set_params(cv=None).fit(X, y).predict_mask(X_new)
     assert covered(blind, y_new).mean() < 0.5
@@ -196,6 +198,7 @@ def test_bad_groups_and_a_splitter_without_training_are_refused(table):
     clf = FairConformalClassifier(GaussianNB())
     for groups, message in [
         (np.arange(9), "groups has 9 rows"),
+        (["p1 ", *(f"p{i}" for i in range(1499))], "both 'p1' and 'p1 '"),
         ([None, *range(1499)], "groups has 1 missing"),
         (pd.Series(range(1500))[::-1], "different orders"),
     ]:

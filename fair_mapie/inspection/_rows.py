@@ -8,9 +8,9 @@ from fair_mapie._inputs import (
     check_aligned,
     check_option,
     encode_groups,
-    factorize,
     is_lazy,
 )
+from fair_mapie._people import count_people, read_people
 from fair_mapie._typing import Data, Ints
 from fair_mapie.metrics._cells import Cells
 from fair_mapie.metrics._outcomes import Outcomes
@@ -82,17 +82,11 @@ def _read_control(control_features: Data, n_rows: int) -> Groups | None:
 
 
 def _read_people(groups: Data, sensitive: Groups) -> Ints | None:
-    if groups is None:
+    if (people := read_people(groups, n_rows := len(sensitive.codes))) is None:
         return None
-    people, names = factorize(groups, "groups")
-    if len(people) != (n_rows := len(sensitive.codes)):
-        raise ValueError(
-            f"groups has {len(people)} rows, but y_pred has {n_rows}. Name the person "
-            "behind each row."
-        )
-    if len(names) == len(sensitive.keys) < n_rows:
+    if (n_people := count_people(people, n_rows)) == len(sensitive.keys) < n_rows:
         pairs = Cells.from_rows(people, sensitive.codes)
-        if len(pairs.counts) == len(names):
+        if len(pairs.counts) == n_people:
             raise ValueError(
                 "groups repeats sensitive_features, so each group would count as one "
                 "person. It names the person behind each row: pass an ID, or None."

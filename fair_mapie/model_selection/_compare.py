@@ -113,7 +113,6 @@ def compare_partitions(
     """
     check_real(confidence_level, "confidence_level", 0, 1)
     check_scalar(n_splits, "n_splits", int, min_val=2)
-    check_target(X, y)
     check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
     attributes = encode_groups(sensitive_features, count_rows(X))
     for attribute in [attributes] if intersect else attributes.apart():
@@ -126,7 +125,10 @@ def compare_partitions(
     read_by = [core.read_groups(attributes, count_rows(X)) for core in cores]
     rng, people = make_generator(random_state), read_people(groups, count_rows(X))
     classes, rows, proba = _hold_out(estimator, X, y, people, train_size, rng)
-    order, y = category_order(y), encode_labels(y, classes)[rows]
+    order, y = category_order(y), encode_labels(y, classes)
+    if len(y) != count_rows(X):
+        raise ValueError(f"X has {count_rows(X)} rows, but y has {len(y)}.")
+    y = y[rows]
     people = take_people(people, rows)
 
     values = {name: np.empty((len(names), n_splits)) for name in METRICS}
@@ -192,6 +194,7 @@ def _hold_out(
     if is_prefit(estimator):
         models = Models.of(estimator)
         return models.classes, np.arange(count_rows(X)), models.predict_each(X)[0]
+    check_target(X, y)
     training, rows = split_once(people, count_rows(X), train_size, "train_size", rng)
     trained = train(estimator, X, y, None, {}, Splits([training], [rows]))
     return trained.models.classes, rows, trained.proba

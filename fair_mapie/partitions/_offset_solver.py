@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
+from fair_mapie._inputs import count_labels
 from fair_mapie._typing import Floats, Ints
 
 # The width of the sigmoid that stands for "this label is in the set".
@@ -14,6 +15,7 @@ _RIDGE = 1e-3
 # deviations. Sizes that vary less between rows leave less of a gap in small groups.
 _CAUTION = 0.05
 _MAX_STEPS = 6
+_SHARES = np.linspace(0, 1, 11)
 
 
 class OffsetProblem:
@@ -53,11 +55,10 @@ class OffsetProblem:
         # Offsets change the size that coverage takes, so it is set a second time.
         for _ in range(2):
             weights = self._descend(self._covering(weights, level))
-        if max_gap > 0:
-            # The smallest share of the offsets that is within the gap.
-            shrunk = (self._covering(s * weights, level) for s in np.linspace(0, 1, 21))
-            weights = next((w for w in shrunk if self._gap(w) <= max_gap), weights)
-        weights = self._covering(weights, level)
+        # The smallest share of the offsets that is within the gap, or else the best.
+        # Where the features reveal nothing, that keeps the offsets from doing harm.
+        shrunk = [self._covering(share * weights, level) for share in _SHARES]
+        weights = min(shrunk, key=lambda w: max(self._gap(w), max_gap))
         return weights[0] - self._centres @ weights[1:], weights[1:]
 
     def _covering(self, weights: Floats, level: float) -> Floats:
@@ -67,8 +68,8 @@ class OffsetProblem:
         return np.append(intercept, weights[1:])
 
     def _gap(self, weights: Floats) -> float:
-        sizes = (self._scores <= (self._design @ weights)[:, None]).sum(axis=1)
-        means = self._to_means @ sizes
+        mask = self._scores <= (self._design @ weights)[:, None]
+        means = self._to_means @ count_labels(mask)
         return max(np.ptp(means[self._attributes == a]) for a in set(self._attributes))
 
     def _descend(self, weights: Floats) -> Floats:

@@ -42,3 +42,12 @@ def test_a_custom_score_is_asked_for_each_label():
 def test_the_naive_score_is_refused(score):
     with pytest.raises(ValueError, match="no scores"):
         calibrate(PROBA, Y, conformity_score=score)
+
+
+def test_a_subclass_that_only_builds_its_own_sets_is_refused():
+    class Wider(mapie.LACConformityScore):
+        def get_prediction_sets(self, *args, **kwargs):
+            return ~super().get_prediction_sets(*args, **kwargs)
+
+    with pytest.raises(ValueError, match="overrides get_prediction_sets, but not"):
+        calibrate(PROBA, Y, conformity_score=Wider())

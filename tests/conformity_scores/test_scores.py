@@ -153,3 +153,18 @@ def test_a_users_score_may_be_infinite(partition):
 def test_bad_scores_are_refused(score, message):
     with pytest.raises((ValueError, TypeError), match=message):
         calibrate(*draw(np.random.default_rng(0), 50), conformity_score=score)
+
+
+def test_randomized_top_k_gives_every_group_one_size_at_the_level():
+    rng = np.random.default_rng(0)
+    clf = calibrate(*draw(rng, 8000, 8), conformity_score=TopK(randomized=True))
+    proba, y, groups = draw(rng, 8000, 8)
+    mask = clf.predict_mask(proba)
+    sizes = mask.sum(axis=1)
+    assert np.ptp(sizes) == 1
+    assert abs(sizes[groups == 0].mean() - sizes[groups == 1].mean()) < 4 / np.sqrt(
+        8000
+    )
+    assert covered(mask, y).mean() == pytest.approx(
+        0.9, abs=coverage_margin(0.9, 8000, 8000)
+    )

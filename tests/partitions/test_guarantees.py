@@ -131,3 +131,43 @@ def test_coverage_at_equal_size(guarantee, score, n):
     if score != "top_k" and n == 200:
         # Sizes on a curve of about n rows tie, which costs up to one more step.
         assert runs.mean(axis=0)[-1] <= LEVEL + 2 / (n + 1) + margin(runs)[-1]
+
+
+@pytest.mark.parametrize(
+    ("partition", "n_rows"),
+    [
+        ("backward", 11),
+        (LabelClustered(1), 16),
+        (GroupClustered(1), 16),
+        ("equal_set_size", 11),
+    ],
+    ids=str,
+)
+def test_eleven_rows_need_the_correction_in_every_partition(
+    partition, n_rows, monkeypatch
+):
+    def simulation():
+        rng, runs = np.random.default_rng(0), []
+        for seed in range(150):
+            # With many weak classes ranks seldom tie, so no slack hides an error.
+            proba, y = (
+                rng.dirichlet(np.ones(60), n_rows + 100),
+                np.zeros(n_rows + 100, int),
+            )
+            clf = calibrate(
+                proba[:n_rows],
+                y[:n_rows],
+                y[:n_rows],
+                partition=partition,
+                random_state=seed,
+            )
+            runs.append(
+                clf.predict_mask(proba[n_rows:], sensitive_features=y[n_rows:])[
+                    :, 0
+                ].mean()
+            )
+        return np.array(runs)
+
+    assert holds(simulation())
+    monkeypatch.setattr(_ranks, "required_rank", lambda counts, level: counts * level)
+    assert not holds(simulation())

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from fair_mapie import FairConformalClassifier
@@ -167,20 +168,16 @@ def test_max_gap_runs_from_equal_sizes_to_no_adjustment(guarantee, intersect):
         assert free[0] > half[0]
 
 
-def test_a_blind_rule_warns_if_the_probabilities_reveal_too_little():
-    rng = np.random.default_rng(0)
-    groups = rng.integers(2, size=8000)
-    # With two classes, a group can differ only in how often its rows are unsure.
-    p = np.where(rng.random(8000) < 0.2 + 0.4 * groups, 0.5, 0.98) + rng.normal(
-        0, 0.003, 8000
-    )
-    proba, y = np.column_stack([1 - p, p]), (rng.random(8000) < p).astype(int)
+def test_a_blind_rule_warns_if_two_classes_reveal_too_little(adult):
+    X, rich = adult.X.drop(columns=["salary", "sex"]), adult.X["salary"] == ">50K"
+    model = HistGradientBoostingClassifier(max_iter=30, random_state=0)
+    proba = model.fit(X[:6000], rich[:6000]).predict_proba(X[6000:])
+    old, sex = (proba[::2], rich[6000::2] * 1, adult.sex[6000::2]), adult.sex[6001::2]
     with pytest.warns(SizeGapWarning, match="reveal too little"):
-        clf = calibrate(
-            proba, y, groups, partition=EqualSetSize("marginal", blind=True)
-        )
-    left = gap(clf.predict_mask(proba), groups)
-    assert clf.partition_.expected_gap_ == pytest.approx([left], abs=4 / np.sqrt(8000))
+        clf = calibrate(*old, partition=EqualSetSize("marginal", blind=True))
+    left, noise = gap(clf.predict_mask(proba[1::2]), sex), 4 * np.sqrt(0.25 / 3000)
+    assert clf.partition_.expected_gap_ == pytest.approx([left], abs=noise)
+    assert left < gap(calibrate(*old).predict_mask(proba[1::2]), sex) + noise
 
 
 def test_blind_by_group_takes_the_largest_threshold():
@@ -224,7 +221,8 @@ def test_a_blind_rule_never_reads_the_attributes(table, partition, cv):
 
 @pytest.mark.parametrize("partition", [p for p in APART if not p.blind], ids=str)
 def test_a_new_combination_of_known_groups_is_no_unknown_group(partition):
-    proba, y, groups = draw(np.random.default_rng(0), 900, n_groups=4)
+    proba, y, _ = draw(np.random.default_rng(0), 900)
+    groups = np.arange(900) % 4
     attributes = pd.DataFrame(two_attributes(groups), columns=["a", "b"])
     seen = groups < 3
     clf = calibrate(proba[seen], y[seen], attributes[seen], partition=partition)

@@ -1,0 +1,131 @@
+"""`memory` saves work, and never serves a stale model or prediction."""
+
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from fair_mapie import FairConformalClassifier
+from fair_mapie.metrics import coverage_score
+from fair_mapie.model_selection import make_set_scorer
+
+SCORER = make_set_scorer(coverage_score)
+
+
+class Own(GaussianNB):
+    """A user's class, which the cache can't vouch for."""
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    made = []
+
+    def count(name):
+        method = getattr(GaussianNB, name)
+        monkeypatch.setattr(
+            GaussianNB, name, lambda *a, **k: made.append(name) or method(*a, **k)
+        )
+
+    count("fit")
+    count("predict_proba")
+    return made
+
+
+@pytest.mark.parametrize("cv", [None, 2])
+@pytest.mark.parametrize("model", [GaussianNB(), Own()], ids=str)
+@pytest.mark.parametrize("random_state", [0, None])
+def test_a_search_trains_once_per_fold(table, tmp_path, calls, random_state, model, cv):
+    X, y, _ = table
+    search = GridSearchCV(
+        FairConformalClassifier(
+            model, cv=cv, memory=str(tmp_path), random_state=random_state
+        ),
+        {"partition": ["marginal", "by_label"], "conformity_score": ["lac", "aps"]},
+        scoring=SCORER,
+        cv=3,
+    )
+    cached = search.fit(X, y).cv_results_["mean_test_score"]
+    assert calls.count("fit") == (3 + 1) * (cv or 1)
+    if type(model) is GaussianNB:
+        assert calls.count("predict_proba") == (2 * 3 + 1) * (cv or 1)
+    if random_state is not None:
+        plain = search.set_params(estimator__memory=None).fit(X, y).cv_results_
+        assert_allclose(cached, plain["mean_test_score"])
+
+
+def scale(X):
+    return X
+
+
+def test_an_edited_function_is_noticed(table, tmp_path, monkeypatch):
+    X, y, _ = table
+    model = make_pipeline(FunctionTransformer(scale), GaussianNB())
+    clf = FairConformalClassifier(model, memory=str(tmp_path), random_state=0).fit(X, y)
+    SCORER(clf, X, y)
+    monkeypatch.setattr(scale, "__code__", (lambda X: X**3).__code__)
+    cached, score = clf.fit(X, y).predict_mask(X), SCORER(clf, X, y)
+    assert_array_equal(cached, clf.set_params(memory=None).fit(X, y).predict_mask(X))
+    assert score == SCORER(clf, X, y)
+
+
+@pytest.mark.parametrize("model", [GaussianNB(), Own()], ids=str)
+def test_other_data_or_settings_train_anew(table, tmp_path, calls, model):
+    X, y, _ = table
+    clf = FairConformalClassifier(model, memory=str(tmp_path), random_state=0).fit(X, y)
+    other_X, other_y = X.copy(), y.copy()
+    other_X.iloc[700, 2] += 1e-9
+    other_y[700] = "ant" if y[700] != "ant" else "bee"
+    calls.clear()
+    clf.fit(other_X, y).fit(X, other_y).fit(X, y, sample_weight=np.ones(len(y)))
+    clf.fit(X, y, groups=np.arange(len(y)) // 2)
+    for change in (
+        {"estimator__var_smoothing": 0.1},
+        {"conformalize_size": 0.3},
+        {"random_state": 1},
+    ):
+        clone(clf).set_params(**change).fit(X, y)
+    with sklearn.config_context(transform_output="pandas"):
+        clf.fit(X, y)
+    assert calls.count("fit") == 8
+
+
+def test_another_version_of_a_library_trains_anew(table, tmp_path, calls, monkeypatch):
+    clf = FairConformalClassifier(GaussianNB(), memory=str(tmp_path)).fit(*table[:2])
+    monkeypatch.setattr(sklearn, "__version__", "99")
+    clf.fit(*table[:2])
+    assert calls.count("fit") == 2
+
+
+def test_a_changed_model_or_other_rows_are_predicted_anew(table, tmp_path):
+    X, y, _ = table
+    clf = FairConformalClassifier(GaussianNB(), memory=str(tmp_path), random_state=0)
+    score = SCORER(clf.fit(X, y), X, y)
+    assert SCORER(clf.fit(X, y), -X, y) < score
+    clf.estimator_.fit(-X, y)
+    assert SCORER(clf, X, y) < score
+    assert SCORER(clf.fit(X, y), X, y) == score
+
+
+def test_serving_needs_no_cache_and_writes_none(table, tmp_path):
+    X, y, _ = table
+    clf = FairConformalClassifier(GaussianNB(), memory=str(tmp_path / "cache"))
+    clf.fit(X, y).fit(X, y)
+    shutil.rmtree(tmp_path / "cache")
+    mask = clf.predict_mask(X)
+    saved = pickle.loads(pickle.dumps(clf))
+    assert SCORER(saved, X, y) == coverage_score(y, mask)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_lambda_is_refused_with_the_cause(table, tmp_path):
+    model = make_pipeline(FunctionTransformer(lambda X: X), GaussianNB())
+    with pytest.raises(ValueError, match="memory needs.*lambda"):
+        FairConformalClassifier(model, memory=str(tmp_path)).fit(*table[:2])
