@@ -1,4 +1,4 @@
-"""A search over 24 conformal settings, with and without `memory`.
+"""A search over 24 conformal settings, against the model's own cross-validation.
 
 Run with ``python -m tests.benchmarks.bench_search``.
 """
@@ -7,6 +7,7 @@ import warnings
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
+import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import GridSearchCV
 
@@ -16,26 +17,56 @@ from fair_mapie.model_selection import SelectFairest, fairness_scorers
 from tests.benchmarks.timing import show
 from tests.helpers import PARTITIONS
 
+ADULT = load_adult_occupation()
+MODEL = HistGradientBoostingClassifier(random_state=0)
 
-def time_search(memory):
-    adult = load_adult_occupation()
-    model = HistGradientBoostingClassifier(random_state=0)
-    search = GridSearchCV(
+
+def timed(search):
+    start = perf_counter()
+    search.fit(ADULT.data, ADULT.target)
+    return perf_counter() - start
+
+
+def conformal_search(memory, n_jobs=None, cv=None):
+    return GridSearchCV(
         FairConformalClassifier(
-            model, sensitive_columns="sex", memory=memory, random_state=0
+            MODEL, sensitive_columns="sex", cv=cv, memory=memory, random_state=0
         ),
         {"partition": PARTITIONS, "conformity_score": ["lac", "aps", "raps"]},
         scoring=fairness_scorers(sensitive_columns="sex"),
         refit=SelectFairest(0.89),
         error_score="raise",
         cv=3,
+        n_jobs=n_jobs,
     )
-    start = perf_counter()
-    search.fit(adult.data, adult.target)
-    return {"memory": memory is not None, "s": perf_counter() - start}
+
+
+def scores(search):
+    return [v for key, v in search.cv_results_.items() if key.startswith("mean_test")]
+
+
+def compare():
+    plain = conformal_search(None)
+    runs = [("no memory", None, None), ("memory", None, None)]
+    for name, n_jobs, cv in [*runs, ("n_jobs=2", 2, None), ("cv=5", None, 5)]:
+        # The first run starts the workers, and imports what they need.
+        timed(conformal_search(None, n_jobs).set_params(param_grid={}))
+        model = timed(GridSearchCV(MODEL, {}, cv=3, n_jobs=n_jobs)) * (cv or 1)
+        with TemporaryDirectory() as cache:
+            search = (
+                plain if name == "no memory" else conformal_search(cache, n_jobs, cv)
+            )
+            seconds = timed(search)
+        same = np.array_equal(scores(search), scores(plain)) if cv is None else ""
+        yield {
+            "search": name,
+            "s": seconds,
+            "model s": model,
+            "ratio": seconds / model,
+            "same scores": same,
+        }
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    with TemporaryDirectory() as cache:
-        show(time_search(memory) for memory in (cache, None))
+    show(compare())

@@ -168,7 +168,7 @@ def test_a_frozen_model_takes_a_dict_of_arrays(table):
 
 
 # Fairlearn 0.15 uses a form of indexing that pandas 3 deprecates.
-@pytest.mark.filterwarnings("ignore:Setting a value on a Series")
+@pytest.mark.filterwarnings("ignore:Setting a")
 @pytest.mark.parametrize("routed", [False, True])
 def test_fairlearns_grid_search_as_the_model(table, routed):
     X, y, groups = table[0], (table[1] > "bee").astype(int), table[2]
