@@ -12,6 +12,8 @@ from fair_mapie._typing import Floats, Ints
 
 # With fewer probabilities than this, starting a thread costs more than it saves.
 MIN_VALUES_PER_THREAD = 2**19
+# Threads wait for that lock after each operation, so they take larger blocks.
+_THREAD_SCALE = 4
 
 
 def for_each_block(
@@ -21,11 +23,13 @@ def for_each_block(
 ) -> None:
     """Call `function` with each block's rows, and their values in each of `probas`."""
 
-    def run(start: int, stop: int) -> None:
-        readers = [row_blocks(proba[start:stop], start=start) for proba in probas]
-        for parts in zip(*readers, strict=True):
-            first, blocks = start + parts[0][0].start, [block for _, block in parts]
-            function(slice(first, first + len(blocks[0])), blocks)
+    def run(start: int, stop: int, scale: int = 1) -> None:
+        first, *others = [
+            row_blocks(p[start:stop], start=start, scale=scale) for p in probas
+        ]
+        for _, block in first:
+            rows = slice(start, start := start + len(block))
+            function(rows, [block, *[next(other)[1] for other in others]])
 
     n_rows, most = len(probas[0]), probas[0].size // MIN_VALUES_PER_THREAD
     if most < 2 or (n_threads := min(most, effective_n_jobs(n_jobs))) == 1:
@@ -33,7 +37,9 @@ def for_each_block(
     edges = [n_rows * i // n_threads for i in range(n_threads + 1)]
     # joblib polls for its results, which would take as long as the work itself.
     with ThreadPoolExecutor(n_threads) as pool:
-        for task in [pool.submit(run, *span) for span in pairwise(edges)]:
+        for task in [
+            pool.submit(run, *span, _THREAD_SCALE) for span in pairwise(edges)
+        ]:
             task.result()
 
 

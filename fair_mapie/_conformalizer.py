@@ -208,7 +208,8 @@ class Conformalizer:
 def _positions(columns: list[Ints], attributes: list[Groups], n_rows: int) -> Ints:
     """Number the groups of all attributes in one sequence."""
     if not columns:
-        return np.broadcast_to(np.intp(0), n_rows)
+        # Zeros that take no memory.
+        return np.ndarray(n_rows, np.intp, bytes(8), strides=(0,))
     if len(columns) == 1:
         return columns[0]
     starts = [0, *accumulate(len(attribute.keys) for attribute in attributes[:-1])]

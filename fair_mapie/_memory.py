@@ -19,7 +19,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_memory
 
 from fair_mapie._inputs import take_rows
-from fair_mapie._models import Models, predict_in_order
+from fair_mapie._models import Models
 from fair_mapie._splitting import Splits
 from fair_mapie._training import Trained, train
 from fair_mapie._typing import Data, Floats
@@ -136,9 +136,7 @@ def _library_versions(*objects: object) -> dict[str, str] | None:
 
 def _still_gives(trained: Trained, X: Data, splits: Splits) -> bool:
     """Check the first model's cached probabilities on a few hundred of their rows."""
-    rows, models = splits.held_out[0], trained.models
+    rows = splits.held_out[0]
     sample = np.arange(0, len(rows), 1 + len(rows) // 256)
-    fresh = predict_in_order(
-        models.members[0], take_rows(X, rows[sample]), models.classes
-    )
+    fresh = trained.models.predict_one(0, take_rows(X, rows[sample]))
     return np.allclose(fresh, trained.proba[sample], atol=1e-5)

@@ -1,6 +1,7 @@
 """Fitted models, as one source of probabilities with a column for every class."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 from fair_mapie._compat import BaseSearchCV
 from fair_mapie._inputs import encode_labels, read_probabilities
 from fair_mapie._precomputed import PrecomputedProbabilities
-from fair_mapie._typing import Data, Floats
+from fair_mapie._typing import Data, Floats, Ints
 
 
 def is_prefit(model: Any) -> bool:
@@ -60,19 +61,6 @@ def _thaw(model: Any) -> Any:
     return model.estimator if isinstance(model, FrozenEstimator) else model
 
 
-def predict_in_order(
-    model: Any, X: Data, classes: np.ndarray[Any, Any], **params: Any
-) -> Floats:
-    """Return a column for each of `classes`, with 0 for those that the model lacks."""
-    own = classes_of(model)
-    proba = read_probabilities(model.predict_proba(X, **params), len(own))
-    if own is classes or np.array_equal(own, classes):
-        return proba
-    padded = np.zeros((len(proba), len(classes)))
-    padded[:, encode_labels(own, classes)] = proba
-    return padded
-
-
 @dataclass(eq=False)
 class Models:
     """One fitted model, or one for each fold."""
@@ -89,7 +77,24 @@ class Models:
 
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities."""
+        return [self.predict_one(i, X) for i in range(len(self.members))]
+
+    def predict_one(self, member: int, X: Data) -> Floats:
+        """Return one model's probabilities, with 0 for the classes that it lacks."""
+        proba = self.members[member].predict_proba(X, **self.predict_params)
+        if (columns := self._columns[member]) is None:
+            return read_probabilities(proba, len(self.classes))
+        own = read_probabilities(proba, len(columns))
+        padded = np.zeros((len(own), len(self.classes)))
+        padded[:, columns] = own
+        return padded
+
+    @cached_property
+    def _columns(self) -> list[Ints | None]:
+        """Where each model's classes are, unless they are all there in order."""
         return [
-            predict_in_order(model, X, self.classes, **self.predict_params)
-            for model in self.members
+            None
+            if np.array_equal(own, self.classes)
+            else encode_labels(own, self.classes)
+            for own in map(classes_of, self.members)
         ]

@@ -16,7 +16,6 @@ from fair_mapie._models import (
     check_has_probabilities,
     classes_of,
     is_mitigator,
-    predict_in_order,
 )
 from fair_mapie._splitting import Splits
 from fair_mapie._typing import Data, Floats, Ints
@@ -63,14 +62,13 @@ def train(
     classes = max(map(classes_of, members), key=len)
     if len(classes) < len(labels):
         classes = np.unique(read_column(y, "y"))
+    models = Models(members, classes)
     proba = [
-        predict_in_order(member, take_rows(X, rows), classes)
-        for member, rows in zip(members, splits.held_out, strict=True)
+        models.predict_one(i, take_rows(X, rows))
+        for i, rows in enumerate(splits.held_out)
     ]
     seen = np.unique(np.concatenate(trainings))
-    return Trained(
-        Models(members, classes), np.concatenate(proba), Fingerprint(X, y, groups, seen)
-    )
+    return Trained(models, np.concatenate(proba), Fingerprint(X, y, groups, seen))
 
 
 def _trainable(rows: Ints, codes: Ints, labels: list[Any]) -> Ints:

@@ -9,6 +9,8 @@ from fair_mapie._inputs.containers import as_array
 from fair_mapie._typing import Data, Floats, Ints
 
 BLOCK_VALUES = 2**16
+# Without the methods' wrappers, which take as long as a row does.
+_lowest, _highest = np.minimum.reduce, np.maximum.reduce
 
 
 def read_probabilities(proba: Data, n_classes: int) -> Floats:
@@ -31,17 +33,23 @@ def read_probabilities(proba: Data, n_classes: int) -> Floats:
 
 
 def row_blocks(
-    proba: Floats, subset: Ints | None = None, *, checked: bool = False, start: int = 0
+    proba: Floats,
+    subset: Ints | None = None,
+    *,
+    checked: bool = False,
+    start: int = 0,
+    scale: int = 1,
 ) -> Iterator[tuple[slice, Floats]]:
     """Yield positions and validated float64 values, block by block.
 
     A row of zeros, which one-vs-rest trees give, prefers no label: it becomes uniform.
     With `subset`, only those rows are read, and the positions are within it.
     `checked` says that an earlier pass has validated them. If `proba` is a slice of
-    the user's rows, `start` is the number of its first row, for the error.
+    the user's rows, `start` is the number of its first row, for the error. `scale`
+    makes the blocks that many times larger.
     """
     n_rows, n_classes = len(proba if subset is None else subset), proba.shape[1]
-    step = max(1, BLOCK_VALUES // n_classes)
+    step = max(1, scale * BLOCK_VALUES // n_classes)
     ones = np.ones(n_classes)
     # Half precision moves a sum by under 0.01; rounding to three decimals moves it
     # by at most 0.0005 for each class.
@@ -61,7 +69,10 @@ def row_blocks(
 
 def _is_valid(block: Floats, ones: Floats, slack: float) -> bool:
     # Written so that NaN fails each comparison.
-    return block.min() >= 0 and np.abs(block @ ones - 1).max() <= slack
+    if not _lowest(block, None) >= 0:
+        return False
+    sums = block.dot(ones)
+    return 1 - slack <= _lowest(sums) and _highest(sums) <= 1 + slack
 
 
 def _fill_rows_of_zeros(block: Floats) -> Floats:

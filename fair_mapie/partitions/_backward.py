@@ -120,7 +120,7 @@ class Backward(Marginal):
 
     def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
         ranks, true = np.empty(len(rows)), _clip(calibration.true_proba)
-        for part, block in row_blocks(calibration.proba):
+        for part, block in row_blocks(calibration.proba, checked=True):
             # A tie is in the set only as a whole, so it takes its last rank.
             ranks[part] = count_labels(_clip(block) >= true[part, None])
         return calibration.tabulate(rows, ranks, np.zeros_like(rows), 1)
@@ -177,7 +177,9 @@ class Backward(Marginal):
     def _all_cutoffs(self, proba: Floats) -> Floats:
         cutoffs = np.empty((len(self.levels_), len(proba)))
         for rows, block in row_blocks(proba):
-            cutoffs[:, rows] = _cutoffs(_clip(block), self._caps(block))
+            # Clipping keeps the order, so only the cut-offs need it.
+            caps = self._caps(block)
+            cutoffs[:, rows] = _clip(_cutoffs(block, caps)) * (caps < block.shape[1])
         return cutoffs
 
     def _warn_if_short(self, reached: float) -> None:
@@ -195,10 +197,10 @@ def _clip(proba: Floats) -> Floats:
     return round_off_noise(proba.clip(_EPSILON, 1 - 1e-12))
 
 
-def _cutoffs(clipped: Floats, caps: Ints) -> Floats:
+def _cutoffs(proba: Floats, caps: Ints) -> Floats:
     """Return the probability of the first label past each cap, or 0 if none is."""
-    n_rows, n_classes = clipped.shape
-    rising = np.sort(clipped, axis=1)
+    n_rows, n_classes = proba.shape
+    rising = np.sort(proba, axis=1)
     return np.where(
         caps < n_classes, rising[np.arange(n_rows), n_classes - 1 - caps], 0
     )

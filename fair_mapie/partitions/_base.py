@@ -179,22 +179,18 @@ class BasePartition(BaseEstimator, ABC):
         proba, groups = calibration.proba, calibration.groups
         scores, n_cells = calibration.scores, len(self.get_cells())
 
-        def cells_of(block: Floats, part: slice) -> Ints:
+        def cells_of(block: Floats, part: Ints | slice) -> Ints:
             cells = self._checked_cells(block, groups[part], n_cells)
             return np.broadcast_to(cells, block.shape)
 
-        cells = np.empty(len(proba), dtype=np.intp)
-        # Slices of the span are views, where the rows themselves would be copied.
-        first, stop = rows.min(initial=len(proba)), rows.max(initial=0) + 1
-        for part, block in row_blocks(proba[first:stop], checked=True):
-            part = slice(first + part.start, first + part.start + len(block))
-            true = np.arange(len(block)), calibration.y[part]
-            cells[part] = cells_of(block, part)[true]
+        y, cells = calibration.y[rows], np.empty(len(rows), dtype=np.intp)
+        for part, block in row_blocks(proba, rows, checked=True):
+            cells[part] = cells_of(block, rows[part])[np.arange(len(block)), y[part]]
         head = read_rows(proba[:8])
         check_row_by_row(
             lambda part: cells_of(head[part], part), len(head), f"partition {self!r}"
         )
-        return calibration.tabulate(rows, scores[rows], cells[rows], n_cells)
+        return calibration.tabulate(rows, scores[rows], cells, n_cells)
 
     def set_thresholds(self, table: ScoreTable, calibration: Calibration) -> None:
         """Set `thresholds_`, `counts_` and whatever else `select_labels` needs.
@@ -425,7 +421,8 @@ class BasePartition(BaseEstimator, ABC):
             cells.dtype.kind in "iub"
             and cells.ndim == 2
             and all(a in (1, b) for a, b in zip(cells.shape, proba.shape, strict=True))
-            and 0 <= cells.min() <= cells.max() < n_cells
+            # As unsigned, a negative cell is too large: one pass checks both ends.
+            and cells.astype(np.intp, copy=False).view(np.uintp).max() < n_cells
         ):
             raise ValueError(
                 f"{type(self).__name__}.assign_cells must return integers from 0 to "

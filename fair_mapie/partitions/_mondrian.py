@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fair_mapie._typing import Floats, Ints
+from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.partitions._base import BasePartition
+from fair_mapie.partitions._calibration import Calibration
+from fair_mapie.partitions._ranks import ScoreTable
 
 MAX_CELLS = 1_000_000
 
@@ -37,6 +40,14 @@ class Marginal(BasePartition):
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         return np.zeros((1, 1), dtype=np.intp)
 
+    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
+        return calibration.tabulate(rows, calibration.scores[rows], 0 * rows, 1)
+
+    def select_labels(
+        self, proba: Floats, groups: Ints, score: BaseScore, out: Bools
+    ) -> None:
+        score.select(proba, self.thresholds_.reshape(-1, 1, 1), out)
+
     def describe_guarantee(self) -> str:
         return "overall"
 
@@ -65,6 +76,10 @@ class ByLabel(BasePartition):
 
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         return np.arange(proba.shape[1])[None, :]
+
+    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
+        scores, y = calibration.scores[rows], calibration.y[rows]
+        return calibration.tabulate(rows, scores, y, len(self.classes_))
 
     def describe_guarantee(self) -> str:
         return "for each label"
@@ -99,6 +114,11 @@ class ByGroupAndLabel(BasePartition):
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         n_classes = proba.shape[1]
         return (groups * n_classes)[:, None] + np.arange(n_classes)
+
+    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
+        n_classes, scores = len(self.classes_), calibration.scores[rows]
+        cells = calibration.groups[rows] * n_classes + calibration.y[rows]
+        return calibration.tabulate(rows, scores, cells, len(self.groups_) * n_classes)
 
     def check_settings(self, n_classes: int, n_groups: int) -> None:
         if n_groups * n_classes > MAX_CELLS:

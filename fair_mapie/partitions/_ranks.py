@@ -41,6 +41,13 @@ def p_value(at_least: Floats, count: Ints) -> Floats:
     return np.where(p < 1, p - 2 * np.finfo(np.float64).eps, 1)
 
 
+def count_below(ordered: Floats | Ints, values: Floats | Ints) -> Ints:
+    """Return `searchsorted`'s result, twice as fast by searching in rising order."""
+    order, counts = np.argsort(values, axis=None), np.empty(values.shape, np.intp)
+    counts.ravel()[order] = ordered.searchsorted(values.ravel()[order])
+    return counts
+
+
 def row_weights(cells: Ints, n_cells: int, people: Ints) -> tuple[Ints, Floats]:
     """Return the people in each cell, and two ways to share that weight among rows.
 
@@ -171,10 +178,10 @@ class ScoreTable:
         lowest, starts = scores - TOLERANCE, self._starts[cells]
         if cells.size == 1:
             own = self._places[starts.item() :][: self._sizes[cells].item()]
-            n_lower = self._pooled[own].searchsorted(lowest)
+            n_lower = count_below(self._pooled[own], lowest)
         else:
             keys = cells.astype(np.int64) * len(self._pooled)
-            n_lower = self._keys.searchsorted(keys + self._pooled.searchsorted(lowest))
+            n_lower = count_below(self._keys, keys + count_below(self._pooled, lowest))
             n_lower -= starts
         if self._before is None:
             return (self.counts[cells] - n_lower).astype(np.float64)

@@ -11,7 +11,7 @@ from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import rows_needed
+from fair_mapie.partitions._ranks import row_weights, rows_needed
 from fair_mapie.partitions._size_curves import sample_rows
 
 # A gap below this many labels is not worth a warning.
@@ -74,14 +74,17 @@ class _GroupSizes:
 
         self._attributes = []
         for column in groups.reshape(len(rows), -1).T:
-            table = calibration.tabulate(rows, sizes[0], column, column.max() + 1)
-            present, n_rows = table.counts > 0, np.bincount(column)
+            n_rows = np.bincount(column)
+            counts: Ints = n_rows
+            if calibration.people is not None:
+                counts = row_weights(column, len(counts), calibration.people[rows])[0]
+            present = counts > 0
             means, squares = (
                 np.array([np.bincount(column, s)[present] for s in values])
                 / n_rows[present]
                 for values in (sizes, sizes**2)
             )
-            counts = table.counts[present]
+            counts = counts[present]
             errors = np.sqrt((squares - means**2).clip(0) / counts)
             large = counts > 2 * rows_needed(calibration.levels.max())
             self._attributes.append((means, errors, large))

@@ -6,6 +6,7 @@ from fair_mapie._inputs import row_blocks
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores._base import TOLERANCE
 from fair_mapie.partitions._calibration import Calibration
+from fair_mapie.partitions._ranks import count_below
 
 # A scale is learned from a score for each label of each of its rows: 64 MB at most.
 MAX_SCORES = 2**23
@@ -57,7 +58,7 @@ class SizeCurves:
         by_group = _positions_by_group(groups, len(self._curves))
         for curve, own in zip(self._curves, by_group, strict=True):
             n_rows = max(len(curve) // self._n_classes, 1)
-            sizes[own] = curve.searchsorted(scores[own] - TOLERANCE) / n_rows
+            sizes[own] = count_below(curve, scores[own] - TOLERANCE) / n_rows
         return sizes
 
     def to_thresholds(self, sizes: Floats) -> Floats:

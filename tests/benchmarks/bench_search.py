@@ -18,7 +18,13 @@ from tests.benchmarks.timing import show
 from tests.helpers import PARTITIONS
 
 ADULT = load_adult_occupation()
-MODEL = HistGradientBoostingClassifier(random_state=0)
+MODELS = {
+    "30 rounds": HistGradientBoostingClassifier(
+        max_iter=30, l2_regularization=1, random_state=0
+    ),
+    # It stops early, after a number of rounds that varies much with the rows.
+    "defaults": HistGradientBoostingClassifier(random_state=0),
+}
 
 
 def timed(search):
@@ -27,10 +33,10 @@ def timed(search):
     return perf_counter() - start
 
 
-def conformal_search(memory, n_jobs=None, cv=None):
+def conformal_search(model, memory, n_jobs=None, cv=None):
     return GridSearchCV(
         FairConformalClassifier(
-            MODEL, sensitive_columns="sex", cv=cv, memory=memory, random_state=0
+            model, sensitive_columns="sex", cv=cv, memory=memory, random_state=0
         ),
         {"partition": PARTITIONS, "conformity_score": ["lac", "aps", "raps"]},
         scoring=fairness_scorers(sensitive_columns="sex"),
@@ -45,28 +51,32 @@ def scores(search):
     return [v for key, v in search.cv_results_.items() if key.startswith("mean_test")]
 
 
-def compare():
-    plain = conformal_search(None)
+def compare(model):
+    plain = conformal_search(model, None)
     runs = [("no memory", None, None), ("memory", None, None)]
     for name, n_jobs, cv in [*runs, ("n_jobs=2", 2, None), ("cv=5", None, 5)]:
         # The first run starts the workers, and imports what they need.
-        timed(conformal_search(None, n_jobs).set_params(param_grid={}))
-        model = timed(GridSearchCV(MODEL, {}, cv=3, n_jobs=n_jobs)) * (cv or 1)
+        timed(conformal_search(model, None, n_jobs).set_params(param_grid={}))
+        own = timed(GridSearchCV(model, {}, cv=3, n_jobs=n_jobs)) * (cv or 1)
         with TemporaryDirectory() as cache:
             search = (
-                plain if name == "no memory" else conformal_search(cache, n_jobs, cv)
+                plain
+                if name == "no memory"
+                else conformal_search(model, cache, n_jobs, cv)
             )
             seconds = timed(search)
         same = np.array_equal(scores(search), scores(plain)) if cv is None else ""
         yield {
             "search": name,
             "s": seconds,
-            "model s": model,
-            "ratio": seconds / model,
+            "model s": own,
+            "ratio": seconds / own,
             "same scores": same,
         }
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    show(compare())
+    for name, model in MODELS.items():
+        print(name)
+        show(compare(model))

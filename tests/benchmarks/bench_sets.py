@@ -11,9 +11,11 @@ from importlib.util import find_spec
 import numpy as np
 from crepes import ConformalClassifier
 from mapie.classification import SplitConformalClassifier
+from mapie.conditional_conformal_prediction import ConditionalSplitConformalClassifier
 
+from fair_mapie.partitions import ByGroup
 from tests.benchmarks.timing import best_time, show
-from tests.helpers import PARTITIONS, PassThrough, calibrate, covered, draw
+from tests.helpers import APART, PARTITIONS, PassThrough, calibrate, covered, draw
 
 # Calibration rows, test rows and classes.
 SHAPES = {"A": (20_000, 1_000_000, 10), "B": (25_000, 25_000, 1_000)}
@@ -26,9 +28,10 @@ def make_rows(n_calibration, n_test, n_classes, n_groups=8):
     return [draw(rng, n, n_classes, n_groups) for n in (n_calibration, n_test)]
 
 
-def ours(calibration, test, score, level, partition="marginal"):
+def ours(calibration, test, score, level, partition="marginal", n_jobs=None):
     clf = calibrate(
         *calibration,
+        n_jobs=n_jobs,
         conformity_score=score,
         confidence_level=level,
         partition=partition,
@@ -93,6 +96,7 @@ def compare_scores(name, rows):
         runs = {
             method.__name__: partial(method, *rows, score, level) for method in methods
         }
+        runs["two threads"] = partial(runs["ours"], n_jobs=2)
         times = {f"{method} s": best_time(run) for method, run in runs.items()}
         if score == "lac":
             # crepes takes minutes and is linear in the test rows, so it gets a sample.
@@ -104,7 +108,11 @@ def compare_scores(name, rows):
             "work": f"{work}, {name}",
             **times,
             "times faster": times["mapie s"] / times["ours s"],
-            **{f"{m} MB": extra_megabytes(runs[m]) for m in ("ours", "mapie")},
+            "with two": times["mapie s"] / times["two threads s"],
+            **{
+                f"{m} MB": extra_megabytes(runs[m])
+                for m in ("ours", "two threads", "mapie")
+            },
         }
 
 
@@ -116,6 +124,54 @@ def compare_partitions(name, rows):
             "s": best_time(run),
             "MB": extra_megabytes(run),
         }
+
+
+def several_attributes():
+    """Ten classes, and three attributes with ten groups in all."""
+    rng = np.random.default_rng(0)
+    calibration, test = (
+        (proba, y, np.column_stack([g % 2, g % 5, rng.integers(3, size=len(g))]))
+        for proba, y, g in make_rows(*SHAPES["A"], n_groups=10)
+    )
+    for name, params in {
+        "APS": {"conformity_score": "aps"},
+        **{repr(partition): {"partition": partition} for partition in APART},
+    }.items():
+        fit = partial(calibrate, *calibration, **params)
+        predict = partial(fit().predict_mask, test[0], sensitive_features=test[2])
+        yield {
+            "three attributes": name,
+            "calibrate s": best_time(fit),
+            "predict s": best_time(predict),
+            "MB": extra_megabytes(predict),
+        }
+
+
+def overlapping_groups():
+    """MAPIE is linear in the test rows, so it gets 300 of the 100,000."""
+
+    class Saved(PassThrough):
+        def predict_proba(self, X):
+            return X[:, :10]
+
+    old, new = make_rows(2000, 100_000, 10, n_groups=10)
+    X_old, X_new = (
+        np.hstack([p, np.eye(2)[g % 2], np.eye(5)[g % 5]]) for p, _, g in (old, new)
+    )
+    model = Saved(10)
+    model.n_features_in_ = X_old.shape[1]
+    peer = ConditionalSplitConformalClassifier(lambda X: X[:, 10:], model).conformalize(
+        X_old, old[1]
+    )
+    rows = [(p, y, np.column_stack([g % 2, g % 5])) for p, y, g in (old, new)]
+    run = partial(ours, *rows, "lac", 0.9, ByGroup(intersect=False))
+    same = np.all(peer.predict_set(X_new[:300])[1][..., 0] == run()[:300], axis=1)
+    yield {
+        "100,000 rows": "ByGroup(intersect=False)",
+        "ours s": best_time(run),
+        "mapie s": best_time(partial(peer.predict_set, X_new[:300])) * 100_000 / 300,
+        "same sets": same.mean(),
+    }
 
 
 def one_row():
@@ -154,5 +210,7 @@ if __name__ == "__main__":
         rows = make_rows(*shape)
         show(compare_scores(name, rows))
         show(compare_partitions(name, rows))
+    show(several_attributes())
+    show(overlapping_groups())
     show(one_row())
     show(scaling(), transpose=True)
