@@ -13,6 +13,7 @@ from fair_mapie.conformity_scores._base import BaseScore
 from fair_mapie.conformity_scores._lac import LAC
 from fair_mapie.conformity_scores._ordinal import Ordinal
 from fair_mapie.conformity_scores._ranked import APS, RAPS, SAPS, TopK
+from fair_mapie.conformity_scores._singleton import SingletonOptimized
 
 _ALIASES: dict[str, type[BaseScore]] = {
     "lac": LAC,
@@ -21,6 +22,7 @@ _ALIASES: dict[str, type[BaseScore]] = {
     "saps": SAPS,
     "top_k": TopK,
     "ordinal": Ordinal,
+    "singleton": SingletonOptimized,
 }
 # Keyed by the method, so that a subclass with scores of its own is not translated.
 _MAPIE_NAMES = {
