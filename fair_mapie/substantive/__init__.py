@@ -3,6 +3,7 @@
 from fair_mapie.substantive._analysis import analyze_study
 from fair_mapie.substantive._display import StudyDisplay
 from fair_mapie.substantive._llm import LLMDecisionMaker
+from fair_mapie.substantive._local import LocalModelDecisionMaker
 from fair_mapie.substantive._protocol import DecisionMaker, Question
 from fair_mapie.substantive._result import StudyResult
 from fair_mapie.substantive._simulated import SimulatedDecisionMaker
@@ -11,6 +12,7 @@ from fair_mapie.substantive._study import count_requests, run_study
 __all__ = [
     "DecisionMaker",
     "LLMDecisionMaker",
+    "LocalModelDecisionMaker",
     "Question",
     "SimulatedDecisionMaker",
     "StudyDisplay",

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from sklearn.utils import check_scalar
-
 from fair_mapie._inputs import preview
-from fair_mapie.substantive import _prompts
-from fair_mapie.substantive._items import render_item
 from fair_mapie.substantive._matching import CUT_OFF
+from fair_mapie.substantive._prompts import Prompter, write_prompt
 from fair_mapie.substantive._protocol import Question
 
 if TYPE_CHECKING:
@@ -22,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class LLMDecisionMaker:
+class LLMDecisionMaker(Prompter):
     """A language model behind any server that speaks OpenAI's chat API.
 
     It needs the ``llm`` extra. An item is a text, a table row, or an image or
@@ -71,11 +65,6 @@ class LLMDecisionMaker:
     client: OpenAI
     model: str
     _: KW_ONLY
-    task: str = _prompts.TASK
-    control_template: str = field(default=_prompts.CONTROL_TEMPLATE, repr=False)
-    set_template: str = field(default=_prompts.SET_TEMPLATE, repr=False)
-    shuffle: bool = True
-    random_state: int = 0
     # Kept out of the repr, as `extra_headers` can hold a key.
     request_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -87,11 +76,7 @@ class LLMDecisionMaker:
                 f"client must be an openai.OpenAI; got {type(self.client).__name__}. "
                 "For parallel requests, pass max_concurrency to run_study."
             )
-        check_scalar(self.random_state, "random_state", Integral)
-        _prompts.check_template(
-            self.control_template, "control_template", treated=False
-        )
-        _prompts.check_template(self.set_template, "set_template", treated=True)
+        super().__post_init__()
         if taken := {"messages", "model", "n", "stream"} & set(self.request_options):
             raise ValueError(
                 f"request_options can't set {preview(sorted(taken))}: a study asks "
@@ -111,15 +96,7 @@ class LLMDecisionMaker:
         request : dict
             The ``server``, ``model``, ``messages`` and ``options``.
         """
-        item, attachments = render_item(question.item)
-        seed = None
-        if self.shuffle:
-            # By content, not position: adding or dropping items keeps the rest cached.
-            source = [int(self.random_state), question.repeat, item, attachments]
-            seed = hashlib.sha256(json.dumps(source).encode()).hexdigest()
-        unaided = question.prediction_set is None
-        template = self.control_template if unaided else self.set_template
-        text = _prompts.fill_template(template, self.task, item, question, seed)
+        text, attachments = write_prompt(self, question, "\n")
         parts = [*attachments, {"type": "text", "text": text}]
         return {
             "server": str(self.client.base_url),

@@ -1,14 +1,25 @@
 """The words that a language model reads."""
 
+from __future__ import annotations
+
 import hashlib
+import json
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from numbers import Integral
 from string import Formatter
+from typing import TYPE_CHECKING
+
+from sklearn.utils import check_scalar
 
 from fair_mapie._inputs import preview
+from fair_mapie.substantive._items import render_item
 from fair_mapie.substantive._protocol import Question
 
-TASK = "Choose the label that best fits this item."
+if TYPE_CHECKING:
+    from openai.types.chat import ChatCompletionContentPartParam as Part
+
 CONTROL_TEMPLATE = """\
 {task}
 
@@ -34,12 +45,51 @@ The shortlist is:
 Reply with exactly one label and nothing else."""
 
 
-def check_template(template: str, name: str, *, treated: bool) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Prompter:
+    """The settings and the prompts of a decision maker that reads."""
+
+    task: str = "Choose the label that best fits this item."
+    control_template: str = field(default=CONTROL_TEMPLATE, repr=False)
+    set_template: str = field(default=SET_TEMPLATE, repr=False)
+    shuffle: bool = True
+    random_state: int = 0
+
+    def __post_init__(self) -> None:
+        check_scalar(self.random_state, "random_state", Integral)
+        _check_template(self.control_template, "control_template", treated=False)
+        _check_template(self.set_template, "set_template", treated=True)
+
+
+def write_prompt(
+    settings: Prompter, question: Question, separator: str
+) -> tuple[str, list[Part]]:
+    """Return the prompt's text, and the item's images and recordings."""
+    item, attachments = render_item(question.item)
+    seed = None
+    if settings.shuffle:
+        # By content, not position: adding or dropping items keeps the rest cached.
+        source = [int(settings.random_state), question.repeat, item, attachments]
+        seed = hashlib.sha256(json.dumps(source).encode()).hexdigest()
+    template = settings.control_template
+    fields = {"labels": _list_labels(question.labels, seed, separator)}
+    if question.prediction_set is not None:
+        template = settings.set_template
+        fields["prediction_set"] = _list_labels(
+            question.prediction_set, seed, separator
+        )
+    if question.coverage is not None:
+        fields["coverage"] = _percent(question.coverage)
+    # Braces in the values stay text: `format` makes one pass.
+    return template.format(task=settings.task, item=item, **fields), attachments
+
+
+def _check_template(template: str, name: str, *, treated: bool) -> None:
     """Refuse a template that hides the item or the set, or has an unknown field."""
     needed = {"item", "prediction_set"} if treated else {"item"}
     optional = {"task", "labels", "coverage"} if treated else {"task", "labels"}
     try:
-        fields = {field for _, field, _, _ in Formatter().parse(template)} - {None}
+        fields = {found for _, found, _, _ in Formatter().parse(template)} - {None}
     except ValueError:
         fields = set()
     if not needed <= fields <= needed | optional:
@@ -50,25 +100,13 @@ def check_template(template: str, name: str, *, treated: bool) -> None:
         )
 
 
-def fill_template(
-    template: str, task: str, item: str, question: Question, shuffle_seed: str | None
-) -> str:
-    """Write the prompt. Braces in the values stay text: `format` makes one pass."""
-    fields = {"labels": _list_labels(question.labels, shuffle_seed)}
-    if question.prediction_set is not None:
-        fields["prediction_set"] = _list_labels(question.prediction_set, shuffle_seed)
-    if question.coverage is not None:
-        fields["coverage"] = _percent(question.coverage)
-    return template.format(task=task, item=item, **fields)
-
-
-def _list_labels(labels: Iterable[object], seed: str | None) -> str:
+def _list_labels(labels: Iterable[object], seed: str | None, separator: str) -> str:
     names = [str(label) for label in labels]
     if seed is not None:
         # Sorting by digest gives a set the order of the full list, and stays the same
         # in every version of Python and NumPy, as cached prompts need.
         names.sort(key=lambda name: hashlib.sha256((seed + name).encode()).digest())
-    return "\n".join(names) or "(empty)"
+    return separator.join(names) or "(empty)"
 
 
 def _percent(coverage: float) -> str:
