@@ -1,0 +1,100 @@
+"""Let flan-t5-base name the emotion in ISEAR texts, with and without sets.
+
+    python doc/studies/emotions.py isear_emotions.csv.gz --cache replies.sqlite
+
+It resumes where it stopped, and rewrites the tables in results/. The manual's page
+of study results describes the file that it reads.
+"""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+from fair_mapie import FairConformalClassifier, PrecomputedProbabilities
+from fair_mapie.partitions import Backward, ByGroup, EqualSetSize, Marginal
+from fair_mapie.substantive import LocalModelDecisionMaker, analyze_study, run_study
+
+RESULTS = Path(__file__).parent / "results"
+LEVEL = 0.9
+METHODS = {
+    "marginal": (Marginal(), "lac"),
+    "by_group": (ByGroup(), "lac"),
+    "equal_size": (EqualSetSize(), "lac"),
+    "equal_size_marginal": (EqualSetSize("marginal"), "lac"),
+    "backward": (Backward(), "lac"),
+    "singleton": (Marginal(), "singleton"),
+}
+# Fixed before the model was asked, as were the texts, the prompts and the analysis.
+COMPARISONS = [
+    ("marginal", "by_group"),
+    ("by_group", "equal_size"),
+    ("marginal", "equal_size_marginal"),
+    ("marginal", "backward"),
+    ("marginal", "singleton"),
+]
+QUESTION = "Situation: {item}\nWhich emotion did the writer feel? Options: {labels}.\n"
+HINT = (
+    "The following shorter list contains emotions that are more likely to be "
+    "correct: {prediction_set}.\n"
+)
+MAKER = LocalModelDecisionMaker(
+    "google/flan-t5-base",
+    control_template=QUESTION + "Answer:",
+    set_template=QUESTION + HINT + "Answer:",
+    dtype="bfloat16",
+)
+
+
+def ask(data, cache):
+    """Calibrate each method, and return the trials of all the test texts."""
+    labels = sorted(data["label"].unique())
+    proba = data[[f"p_{label}" for label in labels]].set_axis(labels, axis=1)
+    calibration, test = (data[data["part"] == p] for p in ("calibration", "test"))
+    sets = {}
+    for name, (partition, score) in METHODS.items():
+        clf = FairConformalClassifier(
+            PrecomputedProbabilities(labels),
+            partition,
+            confidence_level=LEVEL,
+            conformity_score=score,
+            allow_empty=False,
+            random_state=0,
+        )
+        clf.fit(
+            proba.loc[calibration.index],
+            calibration["label"],
+            sensitive_features=calibration["sex"],
+        )
+        sets[name] = clf.predict_mask(
+            proba.loc[test.index], sensitive_features=test["sex"]
+        )
+    trials = run_study(
+        test["text"],
+        test["label"],
+        sets,
+        MAKER,
+        sensitive_features=test["sex"],
+        labels=labels,
+        coverage=LEVEL,
+        cache=cache,
+    )
+    return trials.assign(respondent=test["respondent"].to_numpy()[trials["item"]])
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", help="the texts, with a classifier's probabilities")
+    parser.add_argument("--cache", required=True, help="the file that keeps replies")
+    arguments = parser.parse_args()
+    trials = ask(pd.read_csv(arguments.data), arguments.cache)
+    result = analyze_study(trials, cluster="respondent")
+    print(result)
+    for before, after in COMPARISONS:
+        print(result.compare(before, after))
+
+
+if __name__ == "__main__":
+    main()
