@@ -5,6 +5,8 @@ import json
 import os
 import sqlite3
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,6 +23,7 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_INSERT = "INSERT OR IGNORE INTO replies VALUES (?, ?)"
 _HEADER = """
 SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
 FROM pragma_application_id, pragma_user_version
@@ -29,11 +32,14 @@ FROM pragma_application_id, pragma_user_version
 
 def request_key(decision_maker: object, request: Any, repeat: int) -> str:
     """Return the digest under which a reply is kept, in place of the request."""
-    text = json.dumps([type(decision_maker).__name__, repeat, request], default=_plain)
+    text = json.dumps(
+        [type(decision_maker).__name__, repeat, request], default=to_plain
+    )
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _plain(value: object) -> Any:
+def to_plain(value: object) -> Any:
+    """Convert NumPy's values for `json.dumps`."""
     if isinstance(value, np.ndarray | np.number | np.bool_):
         return value.tolist()
     raise TypeError(
@@ -42,31 +48,63 @@ def _plain(value: object) -> Any:
     )
 
 
+def locate(path: str | os.PathLike[str]) -> Path:
+    """Make a path absolute: SQLite keeps nothing under the names "" and ":memory:"."""
+    return Path(path).expanduser().absolute()
+
+
 class ReplyCache:
     """Replies by key, committed one by one. Without a path they stay in memory."""
 
     def __init__(self, path: CachePath) -> None:
         self._lock = threading.Lock()
-        # Made absolute, since SQLite keeps nothing under the names "" and ":memory:".
-        target = ":memory:" if path is None else Path(path).expanduser().absolute()
-        try:
-            self._database = _open(target)
-        except sqlite3.Error as error:
-            raise ValueError(
-                f"cache={str(target)!r} can't be used: {error}. Pass a new file in a "
-                "folder that exists, or the cache of an earlier study."
-            ) from error
+        self._target = ":memory:" if path is None else locate(path)
+        with self._using():
+            self._database = _open(self._target)
 
     def get(self, key: str) -> str | None:
-        with self._lock:
+        with self._using():
             query = "SELECT reply FROM replies WHERE key = ?"
             row = self._database.execute(query, (key,)).fetchone()
         return None if row is None else row[0]
 
-    def put(self, key: str, reply: str) -> None:
-        with self._lock:
-            query = "INSERT OR IGNORE INTO replies VALUES (?, ?)"
-            self._database.execute(query, (key, reply))
+    def put(self, replies: dict[str, str]) -> None:
+        # Half an emoji is valid JSON, but not valid UTF-8.
+        texts = [r.encode(errors="backslashreplace").decode() for r in replies.values()]
+        with self._using(), self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            self._database.executemany(_INSERT, zip(replies, texts, strict=True))
+
+    def rename(self, keys: dict[str, str]) -> None:
+        """Move replies from old keys to new ones, unless the file is read-only."""
+        query = "UPDATE OR IGNORE replies SET key = ? WHERE key = ?"
+        with self._using(), suppress(sqlite3.OperationalError), self._database:
+            self._database.execute("BEGIN")
+            self._database.executemany(query, ((n, o) for o, n in keys.items()))
+
+    def check_can_keep(self) -> None:
+        """Refuse a damaged or read-only file, before a reply is paid for and lost."""
+        with self._using(), self._database:
+            if self._database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("it is damaged")
+            self._database.execute("BEGIN IMMEDIATE")
+            self._database.execute(_INSERT, ("", ""))
+            self._database.rollback()
+
+    def __len__(self) -> int:
+        with self._using():
+            return self._database.execute("SELECT count(*) FROM replies").fetchone()[0]
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.Error as error:
+            raise ValueError(
+                f"cache={str(self._target)!r} can't be used: {error}. Pass a new file "
+                "in a folder that exists, or a writable cache of an earlier study."
+            ) from error
 
     def close(self) -> None:
         with self._lock:

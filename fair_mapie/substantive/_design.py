@@ -22,11 +22,10 @@ from fair_mapie._inputs import (
     read_sets,
 )
 from fair_mapie._typing import Bools, Data, Floats, Ints
+from fair_mapie.substantive._leaks import check_label_is_hidden
 from fair_mapie.substantive._protocol import Question
 
 CONTROL = "control"
-# So many rows that repeat a pairing of value and label are no coincidence.
-MIN_ROWS_OF_RECODED_LABEL = 20
 
 
 @dataclass(frozen=True)
@@ -87,13 +86,13 @@ def read_design(
     y = encode_labels(y_true, classes, "y_true")
     if not len(y):
         raise ValueError("y_true is empty, and a study needs items.")
-    rows = _read_items(items)
+    rows = read_items(items)
     masks = {arm: _read_mask(value, arm, classes) for arm, value in sets.items()}
     lengths = {f"sets[{arm!r}]": len(mask) for arm, mask in masks.items()}
     for name, length in {"items": len(rows), **lengths}.items():
         if length != len(y):
             raise ValueError(f"{name} has {length} rows, but y_true has {len(y)}.")
-    _check_label_is_hidden(rows, [classes[position] for position in y])
+    check_label_is_hidden(rows, [classes[position] for position in y])
     return Design(
         items=rows,
         y=y,
@@ -106,7 +105,8 @@ def read_design(
     )
 
 
-def _read_items(items: Data) -> list[Any]:
+def read_items(items: Data) -> list[Any]:
+    """Return one item for each row. The rows of a table become dicts."""
     for column in items.values() if isinstance(items, Mapping) else [items]:
         if isinstance(column, str | bytes | Mapping | AbstractSet) or not np.iterable(
             column
@@ -132,40 +132,6 @@ def _read_mask(sets: Data, arm: str, labels: tuple[Any, ...]) -> Bools:
         return read_sets(sets, labels)[0]
     except ValueError as error:
         raise ValueError(f"sets[{arm!r}] can't be read: {error}") from error
-
-
-def _check_label_is_hidden(items: list[Any], labels: list[Any]) -> None:
-    """Refuse items that still hold the target, as it is or under other names."""
-    columns = {}
-    if all(isinstance(item, str) for item in items):
-        columns["The text of items"] = items
-    elif all(isinstance(item, Mapping) for item in items):
-        for name in items[0]:
-            columns[f"The column {name!r} of items"] = [row.get(name) for row in items]
-    value_by_label = {}
-    for where, column in columns.items():
-        present = [not (pd.api.types.is_scalar(v) and pd.isna(v)) for v in column]
-        values, truth = (_as_text(list(compress(c, present))) for c in (column, labels))
-        n_labels = len(set(truth))
-        enough = len(truth) - n_labels >= MIN_ROWS_OF_RECODED_LABEL
-        n_pairs = len(set(zip(values, truth, strict=True)))
-        one_to_one = len(set(values)) == n_pairs == n_labels > 1
-        if one_to_one and (enough or values == truth):
-            raise ValueError(f"{where} gives away each row's true label. Leave it out.")
-        if enough and n_pairs == n_labels and len(set(values)) > 1:
-            value_by_label[where] = dict(zip(truth, values, strict=True))
-    # Columns that the label fixes, such as one-hot copies, may spell it out together.
-    distinct = set(_as_text(labels))
-    spellings = {tuple(v.get(y) for v in value_by_label.values()) for y in distinct}
-    if len(spellings) == len(distinct) > 1:
-        raise ValueError(
-            f"{next(iter(value_by_label))}, with {len(value_by_label) - 1} more, gives "
-            "away each row's true label. Leave them out."
-        )
-
-
-def _as_text(values: list[Any]) -> list[str]:
-    return [str(value).removesuffix(".0") for value in values]
 
 
 def _read_coverage(coverage: Data, arms: list[str]) -> dict[str, float]:

@@ -26,6 +26,7 @@ _RECORDINGS: dict[Literal["wav", "mp3"], bytes] = {
     "wav": rb"RIFF....WAVE",
     "mp3": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
 }
+_PNG_MODES = {"1", "L", "LA", "I", "I;16", "I;16B", "P", "RGB", "RGBA"}
 _MEDIA_SUFFIX = re.compile(r"\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg)$", re.I)
 
 
@@ -106,6 +107,13 @@ def _read(source: Any) -> bytes:
         return source
     if isinstance(source, os.PathLike):
         return Path(source).read_bytes()
+    from PIL import ImageOps
+
+    # PNG drops a photo's note of its rotation, and can't hold every colour space.
+    image = ImageOps.exif_transpose(source)
+    if image.mode not in _PNG_MODES:
+        image = image.convert("RGB")
+        image.info.pop("icc_profile", None)
     buffer = io.BytesIO()
-    source.save(buffer, format="PNG")
+    image.save(buffer, format="PNG")
     return buffer.getvalue()

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+import re
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 from fair_mapie._inputs import preview
-from fair_mapie.substantive._matching import CUT_OFF
+from fair_mapie.substantive._cache import to_plain
+from fair_mapie.substantive._completions import read_filtered, read_reply
 from fair_mapie.substantive._prompts import Prompter, write_prompt
 from fair_mapie.substantive._protocol import Question
 
 if TYPE_CHECKING:
     from openai import OpenAI
+
+# Headers and query parameters that prove who asks, or describe the client's software.
+# Any other may choose the deployment.
+_NO_BEARING = re.compile(
+    r"accept|content-type|user-agent|x-stainless-.*|key"
+    r"|.*(auth|authorization|(api|access|subscription)[-_]?key|token|secret|cookie)"
+)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8
 
 
 @dataclass(frozen=True)
@@ -25,8 +38,9 @@ class LLMDecisionMaker(Prompter):
 
     Parameters
     ----------
-    client : openai.OpenAI
-        It decides where the items go, and owns retries and time-outs.
+    client : openai.OpenAI, or a function that returns one
+        It decides where the items go, and sets the retries and time-outs. A client
+        can't be pickled, so a search with `n_jobs` needs the function.
     model : str
         The model's name on that server.
     task : str, default="Choose the label that best fits this item."
@@ -43,6 +57,9 @@ class LLMDecisionMaker(Prompter):
         some labels, and the groups in which they are common.
     random_state : int, default=0
         The seed of that order. It is fixed so that a study can resume.
+    constrain : bool, default=False
+        Whether to have the server reply only ``{"label": ...}``, with one of the
+        labels. The server must support JSON schemas as ``response_format``.
     request_options : dict, optional
         More arguments of ``client.chat.completions.create``, such as ``temperature``.
         A reply that a token limit cuts off is invalid.
@@ -62,25 +79,32 @@ class LLMDecisionMaker(Prompter):
     >>> client.close()
     """
 
-    client: OpenAI
+    # The client and the options are kept out of the repr, as they can hold a key.
+    client: OpenAI | Callable[[], OpenAI] = field(repr=False)
     model: str
     _: KW_ONLY
-    # Kept out of the repr, as `extra_headers` can hold a key.
+    constrain: bool = False
     request_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         from openai import OpenAI
 
-        if not isinstance(self.client, OpenAI):
-            raise TypeError(
-                f"client must be an openai.OpenAI; got {type(self.client).__name__}. "
-                "For parallel requests, pass max_concurrency to run_study."
-            )
         super().__post_init__()
+        if not isinstance(self._client, OpenAI):
+            raise TypeError(
+                "client must be an openai.OpenAI, or a function that returns one; got "
+                f"{type(self._client).__name__}. For parallel requests, pass "
+                "max_concurrency to run_study."
+            )
         if taken := {"messages", "model", "n", "stream"} & set(self.request_options):
             raise ValueError(
                 f"request_options can't set {preview(sorted(taken))}: a study asks "
                 "`model` for one whole reply to each prompt. Leave that out."
+            )
+        if self.constrain and "response_format" in self.request_options:
+            raise ValueError(
+                "constrain=True sets the response_format, which request_options sets "
+                "too. Leave one of them out."
             )
 
     def prepare(self, question: Question) -> dict[str, Any]:
@@ -96,14 +120,40 @@ class LLMDecisionMaker(Prompter):
         request : dict
             The ``server``, ``model``, ``messages`` and ``options``.
         """
-        text, attachments = write_prompt(self, question, "\n")
+        text, attachments, labels = write_prompt(self, question, "\n")
         parts = [*attachments, {"type": "text", "text": text}]
+        options = dict(sorted(self.request_options.items()))
+        if self.constrain:
+            options["response_format"] = _one_of(labels)
         return {
-            "server": str(self.client.base_url),
+            "server": str(self._client.base_url),
             "model": self.model,
             "messages": [{"role": "user", "content": parts if attachments else text}],
-            "options": dict(sorted(self.request_options.items())),
+            "options": options,
         }
+
+    def identify(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        """Reduce a request to what can affect its answer, from which its key is made.
+
+        Parameters
+        ----------
+        request : dict
+            What `prepare` returned.
+
+        Returns
+        -------
+        essence : dict
+            The request without its time-out, its credentials and the order of its
+            options, and with the client's other headers and query parameters.
+        """
+        client, options = self._client, dict(request["options"])
+        options.pop("timeout", None)
+        headers = _routing(client.default_headers, options.pop("extra_headers", None))
+        query = _routing(client.default_query, options.pop("extra_query", None))
+        # Read back first, since keys that mix text and numbers can't be sorted.
+        plain = json.loads(json.dumps(options, default=to_plain))
+        settings = json.dumps([plain, headers, query], sort_keys=True)
+        return {**request, "options": settings}
 
     def answer(self, request: Mapping[str, Any]) -> str:
         """Send a request to the server.
@@ -116,24 +166,67 @@ class LLMDecisionMaker(Prompter):
         Returns
         -------
         reply : str
-            The model's words. They end in ``[cut off]`` if it couldn't finish.
+            The model's words. They end in ``[cut off]`` if it couldn't finish, and in
+            ``[refused]`` if it or the server's filter refused.
         """
-        completion = self.client.chat.completions.create(
-            model=request["model"], messages=request["messages"], **request["options"]
-        )
-        return _read_reply(completion)
+        from openai import BadRequestError, PermissionDeniedError
 
-
-def _read_reply(completion: Any) -> str:
-    """Tell a model that said nothing from a server that failed with status 200."""
-    # The client doesn't validate responses, so any part may be absent.
-    choice = (getattr(completion, "choices", None) or [None])[0]
-    message = getattr(choice, "message", None)
-    reason = getattr(choice, "finish_reason", None)
-    text = getattr(message, "content", None) or ""
-    if reason in ("length", "content_filter"):
-        return text + CUT_OFF
-    finished = message is not None and reason == "stop"
-    if reason in ("error", "abort") or not (text or finished):
+        # The client retries by status, and so misses a fault inside a 200 response.
+        for attempt in range(1 + self._client.max_retries):
+            if attempt:
+                time.sleep(min(_FIRST_PAUSE * 2 ** (attempt - 1), _LONGEST_PAUSE))
+            try:
+                completion = self._client.chat.completions.create(
+                    model=request["model"],
+                    messages=request["messages"],
+                    **request["options"],
+                )
+            except (BadRequestError, PermissionDeniedError) as error:
+                if refusal := read_filtered(error.body):
+                    return refusal
+                raise
+            if (reply := read_reply(completion)) is not None:
+                return reply
         raise RuntimeError(f"The server sent no finished reply: {completion!r:.500}")
-    return text
+
+    @cached_property
+    def _client(self) -> OpenAI:
+        return self.client() if callable(self.client) else self.client
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Rebuilding the client would drop its proxy, and write its key into pickles.
+        if not callable(self.client):
+            raise TypeError(
+                "An OpenAI client can't be pickled, as saving or a search with n_jobs "
+                "needs. Give LLMDecisionMaker a function that makes one, such as "
+                "client=functools.partial(OpenAI, base_url=...)."
+            )
+        return {name: v for name, v in vars(self).items() if name != "_client"}
+
+
+def _routing(defaults: Mapping[str, Any], extra: Any) -> dict[str, str]:
+    """Merge headers, or query parameters, and keep those that may choose a model."""
+    from openai import Omit
+
+    merged = {k.lower(): v for k, v in [*defaults.items(), *(extra or {}).items()]}
+    return {
+        name: str(value)
+        for name, value in merged.items()
+        if not isinstance(value, Omit) and not _NO_BEARING.fullmatch(name)
+    }
+
+
+def _one_of(labels: list[str]) -> dict[str, Any]:
+    schema = {
+        "type": "object",
+        "properties": {"label": {"type": "string", "enum": labels}},
+        "required": ["label"],
+        "additionalProperties": False,
+    }
+    return {
+        "type": "json_schema",
+        "json_schema": {"name": "answer", "strict": True, "schema": schema},
+    }

@@ -89,7 +89,7 @@ class LocalModelDecisionMaker(Prompter):
         request : dict
             The ``model``, its ``dtype``, the ``prompt`` and the ``labels``.
         """
-        prompt, attachments = write_prompt(self, question, ", ")
+        prompt, attachments, _ = write_prompt(self, question, ", ")
         if attachments:
             raise ValueError(
                 "LocalModelDecisionMaker reads text only, and the item holds an image "

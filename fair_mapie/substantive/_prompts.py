@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from numbers import Integral
 from string import Formatter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from sklearn.utils import check_scalar
 
@@ -61,27 +61,31 @@ class Prompter:
         _check_template(self.set_template, "set_template", treated=True)
 
 
-def write_prompt(
-    settings: Prompter, question: Question, separator: str
-) -> tuple[str, list[Part]]:
-    """Return the prompt's text, and the item's images and recordings."""
+class Prompt(NamedTuple):
+    """A prompt's text, the item's images and recordings, and the labels as listed."""
+
+    text: str
+    attachments: list[Part]
+    labels: list[str]
+
+
+def write_prompt(settings: Prompter, question: Question, separator: str) -> Prompt:
+    """Fill the question's template, with `separator` between labels."""
     item, attachments = render_item(question.item)
     seed = None
     if settings.shuffle:
         # By content, not position: adding or dropping items keeps the rest cached.
         source = [int(settings.random_state), question.repeat, item, attachments]
         seed = hashlib.sha256(json.dumps(source).encode()).hexdigest()
-    template = settings.control_template
-    fields = {"labels": _list_labels(question.labels, seed, separator)}
+    template, labels = settings.control_template, _order(question.labels, seed)
+    fields = {"task": settings.task, "item": item, "labels": separator.join(labels)}
     if question.prediction_set is not None:
-        template = settings.set_template
-        fields["prediction_set"] = _list_labels(
-            question.prediction_set, seed, separator
-        )
+        template, shown = settings.set_template, _order(question.prediction_set, seed)
+        fields["prediction_set"] = separator.join(shown) or "(empty)"
     if question.coverage is not None:
         fields["coverage"] = _percent(question.coverage)
     # Braces in the values stay text: `format` makes one pass.
-    return template.format(task=settings.task, item=item, **fields), attachments
+    return Prompt(template.format(**fields), attachments, labels)
 
 
 def _check_template(template: str, name: str, *, treated: bool) -> None:
@@ -100,13 +104,13 @@ def _check_template(template: str, name: str, *, treated: bool) -> None:
         )
 
 
-def _list_labels(labels: Iterable[object], seed: str | None, separator: str) -> str:
+def _order(labels: Iterable[object], seed: str | None) -> list[str]:
     names = [str(label) for label in labels]
     if seed is not None:
         # Sorting by digest gives a set the order of the full list, and stays the same
         # in every version of Python and NumPy, as cached prompts need.
         names.sort(key=lambda name: hashlib.sha256((seed + name).encode()).digest())
-    return separator.join(names) or "(empty)"
+    return names
 
 
 def _percent(coverage: float) -> str:

@@ -88,5 +88,14 @@ class DecisionMaker(Protocol):
         Returns
         -------
         reply : str or number
-            A label, or a text that names one.
+            A label, alone or after a lead such as "Answer:".
         """
+
+
+def check_decision_maker(maker: object) -> None:
+    """Refuse what isn't a decision maker, such as a bare client."""
+    if not isinstance(maker, DecisionMaker):
+        raise TypeError(
+            "decision_maker must have the methods `prepare` and `answer`, as "
+            f"LLMDecisionMaker(client, model) does; got {type(maker).__name__}."
+        )

@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,36 +15,52 @@ from tqdm import tqdm
 from fair_mapie._typing import Ints
 from fair_mapie.substantive._cache import ReplyCache, request_key
 from fair_mapie.substantive._design import Design
+from fair_mapie.substantive._llm import LLMDecisionMaker
 from fair_mapie.substantive._protocol import DecisionMaker
+from fair_mapie.substantive._simulated import Case, SimulatedDecisionMaker
 
 
 class Requests:
     """The requests of a study: each trial's key, and those that have no reply yet."""
 
     def __init__(self, design: Design, maker: DecisionMaker, cache: ReplyCache) -> None:
+        if isinstance(maker, SimulatedDecisionMaker):
+            groups = [design.groups.keys[code] for code in design.groups.codes]
+            cases = map(Case, range(len(groups)), design.y.tolist(), groups)
+            design = replace(design, items=list(cases))
         self._design, self._maker, self._cache = design, maker, cache
-        trials = list(design.trials())
         # Only keys are held, as the images of a whole study may not fit in memory.
-        self._keys = [self._key(*trial) for trial in trials]
-        distinct = dict(zip(self._keys, trials, strict=True))
-        self.pending = {k: v for k, v in distinct.items() if cache.get(k) is None}
+        self._keys: list[str] = []
+        self._former_keys: dict[str, str] = {}
+        self.pending: dict[str, tuple[int, int, str]] = {}
+        for repeat, row, arm in design.trials():
+            with _naming_trial(row, arm):
+                request, key = self._prepare(repeat, row, arm)
+            self._keys.append(key)
+            if cache.get(key) is None and not self._has_former_key(
+                request, repeat, key
+            ):
+                self.pending[key] = repeat, row, arm
+        if self.pending:
+            cache.check_can_keep()
 
     def send(self, max_concurrency: int, progress: bool) -> None:
         """Send what is pending. After a failure, only finish what is under way."""
-        with tqdm(total=len(self.pending), unit="request", disable=not progress) as bar:
+        # A former key doesn't name the deployment, so the first that resumes owns it.
+        self._cache.rename({old: new for new, old in self._former_keys.items()})
+        # Another process may have asked in the meantime.
+        keys = [key for key in self.pending if self._cache.get(key) is None]
+        with tqdm(total=len(keys), unit="request", disable=not progress) as bar:
             if max_concurrency > 1:
-                _in_threads(self._ask, self.pending, max_concurrency, bar.update)
+                _in_threads(self._ask, keys, max_concurrency, bar.update)
                 return
-            for key in self.pending:
+            for key in keys:
                 self._ask(key)
                 bar.update()
 
     def replies(self) -> list[str]:
         """Return each trial's reply, once all are sent."""
-        replies = [self._cache.get(key) for key in self._keys]
-        if None in replies:
-            raise RuntimeError("The cache lost replies during the study. Run it again.")
-        return [reply for reply in replies if reply is not None]
+        return [self._reply(key) for key in self._keys]
 
     def first_copies(self) -> Ints:
         """Return for each item the first one that is asked in the very same way."""
@@ -51,16 +69,33 @@ class Requests:
         unaided = self._keys[: n_items * n_arms : n_arms]
         return np.array([first.setdefault(key, row) for row, key in enumerate(unaided)])
 
-    def _key(self, repeat: int, row: int, arm: str) -> str:
-        with _naming_trial(row, arm):
-            request = self._maker.prepare(self._design.question(repeat, row, arm))
-            return request_key(self._maker, request, repeat)
+    def _prepare(self, repeat: int, row: int, arm: str) -> tuple[Any, str]:
+        """Return a trial's request and its key."""
+        maker = self._maker
+        request = maker.prepare(self._design.question(repeat, row, arm))
+        if isinstance(maker, LLMDecisionMaker):
+            return request, request_key(maker, maker.identify(request), repeat)
+        return request, request_key(maker, request, repeat)
+
+    def _has_former_key(self, request: Any, repeat: int, key: str) -> bool:
+        """Look under the digest of the whole request, as the first release keyed it."""
+        with suppress(TypeError):  # That release refused options that JSON can't hold.
+            former = request_key(self._maker, request, repeat)
+            if former != key and self._cache.get(former) is not None:
+                self._former_keys[key] = former
+        return key in self._former_keys
+
+    def _reply(self, key: str) -> str:
+        for place in key, self._former_keys.get(key, key):
+            if (reply := self._cache.get(place)) is not None:
+                return reply
+        raise RuntimeError("The cache lost replies during the study. Run it again.")
 
     def _ask(self, key: str) -> None:
         repeat, row, arm = self.pending[key]
         with _naming_trial(row, arm):
-            request = self._maker.prepare(self._design.question(repeat, row, arm))
-            if request_key(self._maker, request, repeat) != key:
+            request, found = self._prepare(repeat, row, arm)
+            if found != key:
                 raise RuntimeError(
                     "The request changed after it was counted. `prepare` must return "
                     "the same on every call, and items must not change during a study."
@@ -71,7 +106,7 @@ class Requests:
                     "A decision maker's `answer` must return a text or a number, and "
                     f"raise if it has none; got {reply!r:.100}."
                 )
-        self._cache.put(key, str(reply))
+        self._cache.put({key: str(reply)})
 
 
 @contextmanager

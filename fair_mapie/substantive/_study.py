@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
@@ -13,10 +12,10 @@ from sklearn.utils import check_scalar
 from fair_mapie._typing import Data, Ints
 from fair_mapie.substantive._cache import CachePath, ReplyCache
 from fair_mapie.substantive._design import Design, read_design
-from fair_mapie.substantive._matching import INVALID, LabelMatcher
-from fair_mapie.substantive._protocol import DecisionMaker
+from fair_mapie.substantive._matching import INVALID, LabelMatcher, Parser
+from fair_mapie.substantive._protocol import DecisionMaker, check_decision_maker
 from fair_mapie.substantive._requests import Requests
-from fair_mapie.substantive._simulated import Case, SimulatedDecisionMaker
+from fair_mapie.substantive._simulated import SimulatedDecisionMaker
 
 
 def run_study(
@@ -31,6 +30,7 @@ def run_study(
     cache: CachePath,
     difficulty: Data = "marginal",
     repeats: int = 1,
+    parser: Parser = None,
     max_concurrency: int = 1,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -66,6 +66,10 @@ def run_study(
         The method whose set size measures an item's difficulty, or the difficulties.
     repeats : int, default=1
         How often each item is asked in each arm.
+    parser : callable, optional
+        Takes a finished reply, without its reasoning, and returns the label or None.
+        By default a label counts only alone, or alone after a lead such as "Answer:".
+        The cache holds whole replies, so another parser needs no new request.
     max_concurrency : int, default=1
         The most requests under way at once. Above 1 they are sent from threads.
     progress : bool, default=True
@@ -87,8 +91,8 @@ def run_study(
     Warns
     -----
     UserWarning
-        If replies name no label or several, with their number in each arm. They are
-        invalid, and count as wrong.
+        If replies give no label as their answer, with their number in each arm. They
+        are invalid, and count as wrong.
 
     See Also
     --------
@@ -102,7 +106,7 @@ def run_study(
     ...     def prepare(self, question):
     ...         return question.prediction_set or question.labels
     ...     def answer(self, options):
-    ...         return f"I'd say {options[0].upper()}."
+    ...         return f"Answer: {options[0].upper()}."
     >>> trials = run_study(
     ...     ["It purrs.", "It barks."], ["cat", "dog"],
     ...     {"marginal": [{"cat", "dog"}, {"dog"}]}, FirstOption(),
@@ -111,22 +115,22 @@ def run_study(
     ... )
     >>> trials[["item", "arm", "label", "reply", "answer", "correct", "adopted"]]
        item       arm label         reply answer  correct  adopted
-    0     0   control   cat  I'd say CAT.    cat        1        0
-    1     0  marginal   cat  I'd say CAT.    cat        1        1
-    2     1   control   dog  I'd say CAT.    cat        0        0
-    3     1  marginal   dog  I'd say DOG.    dog        1        1
+    0     0   control   cat  Answer: CAT.    cat        1        0
+    1     0  marginal   cat  Answer: CAT.    cat        1        1
+    2     1   control   dog  Answer: CAT.    cat        0        0
+    3     1  marginal   dog  Answer: DOG.    dog        1        1
     """
     check_scalar(max_concurrency, "max_concurrency", Integral, min_val=1)
+    check_decision_maker(decision_maker)
     design = read_design(
         items, y_true, sets, sensitive_features, labels, coverage, difficulty, repeats
     )
-    matcher = LabelMatcher(design.labels)
+    matcher = LabelMatcher(design.labels, parser)
     with closing(ReplyCache(cache)) as store:
-        requests = _plan(design, decision_maker, store)
+        requests = Requests(design, decision_maker, store)
         requests.send(max_concurrency, progress)
         replies = requests.replies()
-    matches = {reply: matcher.match(reply) for reply in set(replies)}
-    trials = _tabulate(design, replies, np.array([matches[r] for r in replies]))
+    trials = _tabulate(design, replies, matcher.match_all(replies))
     trials["simulated"] = isinstance(decision_maker, SimulatedDecisionMaker)
     trials["first_copy"] = requests.first_copies()[trials["item"]]
     _warn_of_invalid_replies(trials)
@@ -172,24 +176,12 @@ def count_requests(
     ... )
     5
     """
+    check_decision_maker(decision_maker)
     design = read_design(
         items, y_true, sets, sensitive_features, labels, coverage, difficulty, repeats
     )
     with closing(ReplyCache(cache)) as store:
-        return len(_plan(design, decision_maker, store).pending)
-
-
-def _plan(design: Design, maker: DecisionMaker, cache: ReplyCache) -> Requests:
-    if not isinstance(maker, DecisionMaker):
-        raise TypeError(
-            "decision_maker must have the methods `prepare` and `answer`, as "
-            f"LLMDecisionMaker(client, model) does; got {type(maker).__name__}."
-        )
-    if isinstance(maker, SimulatedDecisionMaker):
-        groups = [design.groups.keys[code] for code in design.groups.codes]
-        cases = map(Case, range(len(groups)), design.y.tolist(), groups)
-        design = replace(design, items=list(cases))
-    return Requests(design, maker, cache)
+        return len(Requests(design, decision_maker, store).pending)
 
 
 def _tabulate(design: Design, replies: list[str], answers: Ints) -> pd.DataFrame:
@@ -225,8 +217,9 @@ def _warn_of_invalid_replies(trials: pd.DataFrame) -> None:
     if counts.any():
         by_arm = ", ".join(f"{n} in {arm!r}" for arm, n in counts.items())
         warnings.warn(
-            f"Of {len(trials) // len(counts)} replies in each arm, some name no label "
-            f"or several, and count as wrong: {by_arm}. Read them with "
-            "trials.query('invalid == 1')['reply'].",
+            f"Of {len(trials) // len(counts)} replies in each arm, some give no label "
+            f"as their answer, and count as wrong: {by_arm}. Read them with "
+            "trials.query('invalid == 1')['reply']. To accept another form of answer, "
+            "pass `parser`.",
             stacklevel=3,
         )

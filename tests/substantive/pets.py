@@ -9,6 +9,12 @@ from fair_mapie.substantive import LLMDecisionMaker, run_study
 LABELS = ["cat", "dog", "eel"]
 # Six items in three arms, less the three to which both methods give one set.
 N_REQUESTS = 15
+ONE_ITEM = {
+    "items": ["Café"],
+    "y_true": ["eel"],
+    "sets": {"marginal": [{"cat"}]},
+    "sensitive_features": ["a"],
+}
 
 
 class FirstOption:

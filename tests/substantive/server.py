@@ -27,7 +27,7 @@ def first_label(body):
 
 
 class ChatServer(ThreadingHTTPServer):
-    """`fault(n)` is what request n gets instead: a status, a response, or HANG."""
+    """`fault(n)` is what request n gets instead: a status, a body, both, or HANG."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -56,6 +56,8 @@ class Handler(BaseHTTPRequestHandler):
         if fault is HANG:
             server.hanging.release()
             server.release.wait()
+        elif isinstance(fault, tuple):
+            self.respond(*fault)
         elif isinstance(fault, int):
             self.respond(fault, {"error": {"message": "Try later."}})
         else:

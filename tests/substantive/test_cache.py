@@ -1,12 +1,15 @@
 import hashlib
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from openai import OpenAI, Timeout
 
 from fair_mapie.substantive import LLMDecisionMaker, count_requests
-from tests.substantive.pets import N_REQUESTS, FirstOption, run, study
+from tests.substantive.pets import N_REQUESTS, ONE_ITEM, FirstOption, run, study
 from tests.substantive.server import API_KEY
 
 # Users keep files of this form. Add tests for later formats; never edit this one.
@@ -19,11 +22,12 @@ VERSION_1_REPLIES = {
     '["FirstOption", 0, ["Caf\\u00e9", null, null]]': "eel",
     '["FirstOption", 0, ["Caf\\u00e9", ["cat"], 0.9]]': "dog [cut off]",
 }
-ONE_ITEM = {
-    "items": ["Café"],
-    "y_true": ["eel"],
-    "sets": {"marginal": [{"cat"}]},
-    "sensitive_features": ["a"],
+STORED = Path(__file__).parent / "data" / "replies_format_1.sqlite"
+STORED_OPTIONS = {
+    "temperature": 0,
+    "timeout": 30,
+    "extra_headers": {"Authorization": "Bearer first"},
+    "extra_body": {"top_k": 1, "min_p": 0.1},
 }
 
 
@@ -61,6 +65,96 @@ def test_a_language_models_requests_keep_their_version_1_keys(tmp_path, server, 
     assert count_requests(**study(maker, cache=cache, **ONE_ITEM)) == 0
 
 
+@pytest.fixture
+def stored(tmp_path):
+    """The studies of `pets`, as the first release cached them."""
+    return Path(shutil.copy(STORED, tmp_path))
+
+
+@pytest.fixture
+def stored_client(monkeypatch):
+    """A client with the stored address, which can send nothing."""
+    monkeypatch.setattr(LLMDecisionMaker, "answer", lambda *_: pytest.fail("Asked."))
+    with OpenAI(base_url="http://127.0.0.1:8000/v1", api_key="unused") as client:
+        yield client
+
+
+def make_read_only(path):
+    """Raise the header's write version. Unlike a file's mode, that binds root too."""
+    with path.open("r+b") as file:
+        file.seek(18)
+        file.write(b"\x03")
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_cache_of_the_first_release_resumes_with_no_request(
+    stored, stored_client, read_only
+):
+    if read_only:
+        make_read_only(stored)
+    routed = stored_client.with_options(default_headers={"X-Deployment": "one"})
+    for maker in 2 * [
+        LLMDecisionMaker(stored_client, "plain"),
+        LLMDecisionMaker(stored_client, "options", request_options=STORED_OPTIONS),
+        LLMDecisionMaker(routed, "headers"),
+    ]:
+        assert count_requests(**study(maker, cache=stored)) == 0
+        replies = run(maker, cache=stored)["reply"].tolist()
+        assert replies == ["eel"] * 3 + ["cat"] * 12 + ["eel"] * 3
+    assert count_requests(**study(FirstOption(), cache=stored)) == 0
+
+
+def test_once_resumed_an_old_cache_follows_todays_keys(stored, stored_client):
+    maker = LLMDecisionMaker(stored_client, "options", request_options=STORED_OPTIONS)
+    run(maker, cache=stored)
+    patient = replace(maker, request_options={**STORED_OPTIONS, "timeout": 99})
+    assert count_requests(**study(patient, cache=stored)) == 0
+    other = stored_client.with_options(default_headers={"X-Deployment": "two"})
+    assert (
+        count_requests(**study(replace(maker, client=other), cache=stored))
+        == N_REQUESTS
+    )
+
+
+def test_what_cant_affect_an_answer_is_not_in_its_key(tmp_path, client):
+    maker, cache = (
+        LLMDecisionMaker(client, "m", request_options=STORED_OPTIONS),
+        tmp_path / "c",
+    )
+    run(maker, cache=cache)
+    rotated = client.with_options(default_headers={"X-Api-Key": "new"}, timeout=5)
+    for change in [
+        {"timeout": Timeout(5, connect=1)},
+        {"extra_headers": {"authorization": "Bearer second", "X-Auth-Token": "new"}},
+        {"extra_body": {"min_p": 0.1, "top_k": 1}},
+    ]:
+        changed = replace(
+            maker, client=rotated, request_options=STORED_OPTIONS | change
+        )
+        assert count_requests(**study(changed, cache=cache)) == 0
+
+
+def damage_the_table(path):
+    with path.open("r+b") as file:
+        file.seek(4096)
+        file.write(b"\xff" * 64)
+
+
+def damage_the_index(path):
+    with path.open("r+b") as file:
+        file.seek(2 * 4096)
+        file.write(b"\xff" * 64)
+
+
+@pytest.mark.parametrize("spoil", [make_read_only, damage_the_table, damage_the_index])
+def test_a_cache_that_would_lose_replies_is_refused_before_any_request(stored, spoil):
+    spoil(stored)
+    maker = FirstOption()
+    with pytest.raises(ValueError, match=f"{stored.name}' can't be used"):
+        run(maker, cache=stored, items=list("uvwxyz"))
+    assert maker.asked == []
+
+
 def test_all_that_affects_an_answer_is_in_its_key(tmp_path, server, client):
     maker, cache = LLMDecisionMaker(client, "model"), tmp_path / "replies"
     run(maker, cache=cache)
@@ -71,6 +165,11 @@ def test_all_that_affects_an_answer_is_in_its_key(tmp_path, server, client):
     assert count(replace(maker, client=client.with_options(api_key="new"))) == 0
     for change in [
         {"client": client.with_options(base_url=f"{server.url}/other")},
+        {"client": client.with_options(default_headers={"X-Deployment": "two"})},
+        {"client": client.with_options(default_headers={"X-Routing-Key": "two"})},
+        {"client": client.with_options(default_query={"deployment": "two"})},
+        {"request_options": {"extra_headers": {"X-Deployment": "two"}}},
+        {"constrain": True},
         {"model": "other"},
         {"task": "Another task."},
         {"request_options": {"temperature": 1}},

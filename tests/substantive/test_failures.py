@@ -109,22 +109,3 @@ def test_an_interrupted_study_resumes(cache, max_concurrency):
     interrupt = False
     run(maker, cache=cache)
     assert len(maker.asked) == N_REQUESTS
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        completion(""),
-        completion(None),
-        completion(None, refusal="I won't say cat."),
-        completion("cat", finish_reason="length"),
-        completion(None, finish_reason="content_filter"),
-    ],
-)
-def test_an_empty_or_cut_off_reply_is_invalid_and_is_kept(server, maker, cache, reply):
-    server.fault = lambda n: reply if n == 0 else None
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="1 in 'control', 0 in 'marginal'"):
-            trials = run(maker, cache=cache)
-        assert trials.loc[0, ["invalid", "correct"]].tolist() == [1, 0]
-    assert len(server.received) == N_REQUESTS

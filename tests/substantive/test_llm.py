@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from openai.types.chat import ChatCompletionContentPartParam
-from PIL import Image
+from PIL import ExifTags, Image
 from pydantic import TypeAdapter
 
 from fair_mapie.substantive import LLMDecisionMaker, Question
@@ -151,6 +151,21 @@ def test_a_pil_image_keeps_its_pixels(client):
     assert sent.tobytes() == image.tobytes()
 
 
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_a_pil_photo_arrives_upright_and_in_its_colours(client, mode):
+    photo, file = Image.new("RGB", (32, 16), "red"), io.BytesIO()
+    photo.paste("blue", (16, 0, 32, 16))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # To view it, turn it clockwise.
+    photo.convert(mode).save(file, format="JPEG", exif=exif)
+    question = Question(Image.open(file), ("a", "b"))
+    request = LLMDecisionMaker(client, "model").prepare(question)
+    url = request["messages"][0]["content"][0]["image_url"]["url"]
+    sent = np.array(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))))
+    assert sent.shape == (32, 16, 3)
+    np.testing.assert_allclose(sent[[0, -1], 0], [[255, 0, 0], [0, 0, 255]], atol=8)
+
+
 @pytest.mark.parametrize(
     ("item", "message"),
     [
@@ -187,6 +202,7 @@ def test_only_the_given_options_reach_the_server_and_none_the_repr(server, clien
         ({"control_template": "{item} {"}, "Double any brace"),
         ({"set_template": "{item} {coverage}"}, "set_template must have the fields"),
         ({"request_options": {"stream": True}}, "can't set 'stream'"),
+        ({"constrain": True, "request_options": {"response_format": {}}}, "Leave one"),
         ({"random_state": None}, "random_state"),
     ],
 )

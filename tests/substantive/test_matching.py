@@ -1,109 +1,126 @@
 import pytest
 
-from fair_mapie.substantive._matching import CUT_OFF, INVALID, LabelMatcher
+from fair_mapie.substantive._matching import CUT_OFF, INVALID, REFUSED, LabelMatcher
 
+PETS = ["cat", "dog"]
 SEXES = ["male", "female"]
 JOBS = ["Adm-clerical", "Craft-repair", "Sales"]
 NUMBERS = [-1, 0, 1, 5, 10, 1000]
 INCOMES = ["<=50K", ">50K"]
-RANGES = ["1-5", "15", "$10,000-$20,000"]
+RANGES = ["1-5", "15"]
 RATINGS = ["good", "very good", "not good"]
 GRADES = ["A", "A+", "A-", "B"]
 LANGUAGES = ["C", "C++", "C#"]
-HOSTILE = ["<script>", "{0}", "a.*", "it's"]
+AWKWARD = ["<script>", "{0}", "a.*", "it's", "Answer: no"]
 
 
 @pytest.mark.parametrize(
     ("labels", "reply", "label"),
     [
         (SEXES, "Female.", "female"),
-        (SEXES, "Probably not. Male.", "male"),
-        (GRADES, "A is correct", "A"),
         (SEXES, "**MALE**", "male"),
         (SEXES, "_male_", "male"),
         (SEXES, "<answer>female</answer>", "female"),
         (SEXES, '{"label": "male"}', "male"),
-        (SEXES, "Female. I am sure: female!", "female"),
-        (SEXES, "fe-male", "female"),
+        (SEXES, '```json\n{"why": "no dog", "answer": "male"}\n```', "male"),
+        (PETS, "**Answer:** Cat", "cat"),
+        (PETS, "Answer:\ncat", "cat"),
+        (PETS, "The answer is cat.", "cat"),
+        (PETS, "It is no dog. Final answer: **cat**", "cat"),
+        (PETS, "Label: cat\nA dog would bark.", "cat"),
+        (PETS, "<think>Answer: dog</think>\n\ncat", "cat"),
+        (PETS, "A dog?\nAnswer: dog\nNo.</think>Answer: cat", "cat"),
         (JOBS, "craft repair", "Craft-repair"),
         (JOBS, "ADM_CLERICAL", "Adm-clerical"),
-        (JOBS, "AdmClerical", "Adm-clerical"),
-        (JOBS, "Occupation:\n- sales", "Sales"),
-        (NUMBERS, "It is 10.", 10),
         (NUMBERS, "Label: 1.", 1),
         (NUMBERS, "1.0", 1),
         (NUMBERS, "Label: -1", -1),
         (NUMBERS, "\N{MINUS SIGN}1", -1),
         (NUMBERS, "1,000", 1000),
         (NUMBERS, "\N{FULLWIDTH DIGIT FIVE}", 5),
-        ([0.5, 1.0], "Label 1", 1.0),
+        (NUMBERS, '{"label": 10}', 10),
+        ([0.5, 1.0], "1", 1.0),
         ([False, True], "true", True),
-        (INCOMES, "Income: > 50k", ">50K"),
+        (INCOMES, "> 50k", ">50K"),
         (INCOMES, "\N{LESS-THAN OR EQUAL TO}50k", "<=50K"),
         (RANGES, "1 \N{EN DASH} 5", "1-5"),
-        (RANGES, "10000 - 20000", "$10,000-$20,000"),
         (RATINGS, "Very good!", "very good"),
-        (RATINGS, "It is NOT good", "not good"),
-        (GRADES, "grade: a-", "A-"),
-        (GRADES, "(a)", "A"),
+        (RATINGS, "NOT good", "not good"),
+        (GRADES, "a-", "A-"),
         (GRADES, "a+", "A+"),
-        (LANGUAGES, "c++", "C++"),
-        (LANGUAGES, "It is c#.", "C#"),
-        (["typical", "atypical"], "This is a typical case", "typical"),
+        (LANGUAGES, "c#.", "C#"),
         (["5%", "$5"], '"$5".', "$5"),
-        (["$", "$$"], "Price: $$", "$$"),
+        (["us", "US"], "US.", "US"),
         (["Straße", "Café"], "STRASSE", "Straße"),
         (["Straße", "Café"], "cafe\N{COMBINING ACUTE ACCENT}", "Café"),
-        (["हाँ", "नहीं"], "उत्तर: हाँ", "हाँ"),
+        (["हाँ", "नहीं"], "Answer: हाँ", "हाँ"),
         (["猫", "狗"], "猫。", "猫"),
-        (["yes", "no"], "No, it isn't.", "no"),
-        *[(HOSTILE, f"Label: {label}", label) for label in HOSTILE],
+        *[(AWKWARD, f"Label: {label}", label) for label in AWKWARD],
     ],
 )
-def test_a_reply_names_its_label(labels, reply, label):
+def test_a_label_counts_alone_or_after_a_lead(labels, reply, label):
     assert LabelMatcher(labels).match(reply) == labels.index(label)
 
 
 @pytest.mark.parametrize(
     ("labels", "reply"),
     [
-        (SEXES, ""),
-        (SEXES, "I can't tell."),
-        (SEXES, "male or female"),
-        (SEXES, "male/female"),
+        (["Model", "Actor"], "As a language model, I can't say."),
+        (PETS, "I don't think it is a cat"),
+        (PETS, "Cat? No."),
+        (PETS, "Cat?"),
+        (PETS, "Anything but cat"),
+        (PETS, "The answer is not cat"),
+        (PETS, "I don't think the answer is cat."),
+        (PETS, "Wrong answer: cat"),
+        (PETS, "Answer: cat or dog"),
+        (PETS, "Answer: cat\nFinal answer: dog"),
+        (PETS, "cat\ndog"),
+        (PETS, "<think>Answer: cat</think>"),
+        (PETS, "<think>\nAnswer: cat"),
+        (PETS, "Answer: cat\nBut" + CUT_OFF),
+        (PETS, "cat" + REFUSED),
+        (PETS, '["label"]'),
+        (PETS, ""),
         (SEXES, "males"),
-        (SEXES, "Not male"),
-        (SEXES, "It isn't a male"),
         (SEXES, "non-male"),
         (["male", "other"], "female"),
-        (["employed", "retired"], "self-employed"),
         (JOBS, "Craft"),
-        *[(NUMBERS, text) for text in ["100", "1.5", ".5", "-5", "1,5", "1st", "B1"]],
+        *[(NUMBERS, text) for text in ["100", "1.5", ".5", "-5", "1,5", "1st", "1 0"]],
         (NUMBERS, "1" + CUT_OFF),
         (INCOMES, "50K"),
         (INCOMES, ">=50K"),
         (RANGES, "1.5"),
-        (RATINGS, "good, or very good"),
-        (GRADES, "That is a hard one"),
-        (GRADES, "A or B"),
+        (["typical", "atypical"], "a typical"),
         (["C", "Java"], "C++"),
         (["5%", "$5"], "5"),
-        (["yes", "no"], "I have no idea"),
-        (["हाँ", "नहीं"], "हो"),
+        (["us", "US"], "Us"),
+        (["*", "**"], ""),
     ],
 )
-def test_a_reply_with_no_label_or_several_is_invalid(labels, reply):
+def test_any_other_reply_is_invalid(labels, reply):
     assert LabelMatcher(labels).match(reply) == INVALID
+
+
+def test_a_parser_reads_only_finished_replies_without_their_reasoning():
+    def first_word(reply):
+        seen.append(reply)
+        return next(iter(reply.split()), None)
+
+    seen = []
+    replies = [
+        "<think>cat</think> Dog I think",
+        "cat" + CUT_OFF,
+        "",
+        "cow",
+        "Answer: cat",
+    ]
+    matches = [LabelMatcher(PETS, first_word).match(reply) for reply in replies]
+    assert matches == [1, *[INVALID] * 4]
+    assert seen == ["Dog I think", "", "cow", "Answer: cat"]
 
 
 @pytest.mark.parametrize("labels", [[1, "1"], ["cat", "cat "], ["cat", ""]])
 def test_labels_that_no_reply_could_tell_apart_are_refused(labels):
     with pytest.raises(ValueError, match="must differ as text"):
         LabelMatcher(labels)
-
-
-@pytest.mark.parametrize(
-    "reply", ["Anything but male", "everyone except a male", "Other than male."]
-)
-def test_an_excluded_label_is_not_the_answer(reply):
-    assert LabelMatcher(SEXES).match(reply) == INVALID

@@ -49,7 +49,7 @@ def stop(process):
         process.kill()
 
 
-@pytest.mark.filterwarnings("ignore:.*name no label or several")
+@pytest.mark.filterwarnings("ignore:.*give no label")
 def test_a_study_runs_through_a_language_model(client, tmp_path):
     maker = LLMDecisionMaker(
         client,
