@@ -9,11 +9,14 @@ from scipy import stats
 
 from fair_mapie._inputs import check_option, check_real
 from fair_mapie._typing import Data
-from fair_mapie.substantive._gee import Fit, fit_odds_ratios
+from fair_mapie.substantive._contrasts import Contrasts
+from fair_mapie.substantive._odds import Fit, fit_odds_ratios
 from fair_mapie.substantive._result import StudyResult
 from fair_mapie.substantive._trials import Trials, read_trials
 
 FEW_CLUSTERS = 30
+# Arms times groups. Memory grows with the square of their number.
+MAX_CELLS = 2_000
 # A variance of log odds ratios below this is rounding error.
 NO_VARIANCE = 1e-12
 
@@ -30,7 +33,7 @@ def analyze_study(
     """Estimate how much each method's sets help each group, and how unequally.
 
     It fits the binomial GEE ``correct ~ arm * group + difficulty`` with robust
-    errors, and needs the ``study`` extra. With OR(t, g) the odds ratio of a right
+    errors. With OR(t, g) the odds ratio of a right
     answer in arm t against control in group g, the maxROR of arm t is
     ``max_g OR(t, g) / min_g OR(t, g) - 1``. It is 0 if all groups gain alike.
 
@@ -59,13 +62,14 @@ def analyze_study(
     Returns
     -------
     result : StudyResult
-        Accuracies, gains, odds ratios, and maxROR with its interval and test.
+        Accuracies, and gains, odds ratios and maxROR with their intervals.
 
     Raises
     ------
     ValueError
         If the trials can't support the estimate: there is one group, no control arm,
         an arm without trials in some group, perfect separation, or no convergence.
+        Also if the arms times the groups are over 2,000.
 
     Warns
     -----
@@ -107,6 +111,8 @@ def analyze_study(
     disparity = _max_ror(fit, data, confidence_level)
     _warn_of_few_clusters(data, cluster)
     accuracy = data.mean(data.correct)
+    contrasts = Contrasts(data, fit, confidence_level)
+    gains = pd.concat(contrasts.accuracy(0, arm) for arm in range(1, len(data.arms)))
     return StudyResult(
         max_ror=disparity["max_ror"],
         max_ror_interval=disparity[["low", "high"]],
@@ -114,6 +120,7 @@ def analyze_study(
         odds_ratios=_odds_ratios(fit, data, confidence_level),
         accuracy=accuracy,
         gain=accuracy.iloc[1:] - accuracy.iloc[0],
+        gain_interval=gains[["low", "high"]].set_axis(_treated_cells(data)),
         adoption=None if data.adopted is None else data.mean(data.adopted).iloc[1:],
         invalid=None if data.invalid is None else data.mean(data.invalid),
         n_trials=data.total(),
@@ -121,10 +128,17 @@ def analyze_study(
         correlation=fit.correlation,
         confidence_level=confidence_level,
         simulated=data.simulated,
+        _contrasts=contrasts,
     )
 
 
 def _check_cells(trials: Trials, cluster: Hashable) -> None:
+    n_arms, n_groups = trials.shape
+    if n_arms * n_groups > MAX_CELLS:
+        raise ValueError(
+            f"trials has {n_arms:,} arms and {n_groups:,} groups, but their product "
+            f"may be at most {MAX_CELLS:,}. Merge groups, or take a few arms at a time."
+        )
     if (empty := trials.total() == 0).any(axis=None):
         raise ValueError(
             f"There are no trials for the (arm, group) {trials.name_cells(empty)}. "
@@ -136,7 +150,7 @@ def _check_cells(trials: Trials, cluster: Hashable) -> None:
             f"(arm, group) {trials.name_cells(certain)}, so no odds ratio exists. Add "
             "trials, merge small groups, or drop that arm or group."
         )
-    if (single := trials.count_clusters() == 1).any():
+    if (single := trials.count_distinct(trials.cluster) == 1).any():
         raise ValueError(
             f"The trials of the (arm, group) {trials.name_cells(single)} share one "
             f"value of {cluster!r}, so their variance can't be estimated. Add trials, "
@@ -145,7 +159,7 @@ def _check_cells(trials: Trials, cluster: Hashable) -> None:
 
 
 def _warn_of_few_clusters(trials: Trials, cluster: Hashable) -> None:
-    if (few := trials.count_clusters() < FEW_CLUSTERS).any():
+    if (few := trials.count_distinct(trials.cluster) < FEW_CLUSTERS).any():
         warnings.warn(
             f"The (arm, group) {trials.name_cells(few)} have under {FEW_CLUSTERS} "
             f"values of {cluster!r}, so the intervals may be too narrow and the "
@@ -155,19 +169,24 @@ def _warn_of_few_clusters(trials: Trials, cluster: Hashable) -> None:
 
 
 def _odds_ratios(fit: Fit, trials: Trials, level: float) -> pd.DataFrame:
-    margin = stats.norm.ppf((1 + level) / 2) * np.sqrt(fit.variances).ravel()
-    logs = fit.log_odds_ratios.ravel()
+    margin = (
+        stats.norm.ppf((1 + level) / 2) * np.sqrt(fit.variances[1:].clip(min=0)).ravel()
+    )
+    logs = fit.log_odds_ratios[1:].ravel()
     table = {"odds_ratio": logs, "low": logs - margin, "high": logs + margin}
-    index = pd.MultiIndex.from_product([trials.arms[1:], trials.groups])
-    return np.exp(pd.DataFrame(table, index))
+    return np.exp(pd.DataFrame(table, _treated_cells(trials)))
+
+
+def _treated_cells(trials: Trials) -> pd.MultiIndex:
+    return pd.MultiIndex.from_product([trials.arms[1:], trials.groups])
 
 
 def _max_ror(fit: Fit, trials: Trials, level: float) -> pd.DataFrame:
     """Bound the largest gap in log odds ratio by bounding all the gaps at once."""
     n_groups = len(trials.groups)
     g, h = np.triu_indices(n_groups, k=1)
-    gaps = np.abs(fit.log_odds_ratios[:, g] - fit.log_odds_ratios[:, h])
-    cov = fit.covariances
+    gaps = np.abs(fit.log_odds_ratios[1:, g] - fit.log_odds_ratios[1:, h])
+    cov = np.einsum("agah->agh", fit.covariance)[1:]
     variances = cov[:, g, g] + cov[:, h, h] - 2 * cov[:, g, h]
     if (flat := ~(variances > NO_VARIANCE).all(axis=1)).any():
         raise ValueError(

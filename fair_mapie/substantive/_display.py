@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from itertools import cycle
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,17 +11,22 @@ import numpy as np
 from fair_mapie._plotting import COLORS, MARKERS, get_axes, plain_text
 from fair_mapie._typing import Data
 from fair_mapie.substantive._analysis import analyze_study
-from fair_mapie.substantive._result import StudyResult
+from fair_mapie.substantive._result import StudyResult, describe_harms
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+_BESIDE: dict[str, Any] = {"textcoords": "offset points", "va": "center", "size": 9}
+
+
 class StudyDisplay:
-    """Each group's odds ratio under each method, with the method's maxROR.
+    """Each group's odds ratio and gain under each method, with the method's maxROR.
 
     A method helps a group whose marker lies to the right of 1, and helps the groups
-    alike if their markers line up. It needs the ``plot`` extra.
+    alike if their markers line up. The number beside a marker is that group's gain, in
+    points of accuracy. Groups that a method harms are named; "may harm" means that the
+    gain's interval includes 0. It needs the ``plot`` extra.
 
     Parameters
     ----------
@@ -89,7 +95,7 @@ class StudyDisplay:
             This display.
         """
         n_methods, n_groups = self.result.gain.shape
-        ax = get_axes(ax, (8, 1.4 + n_methods * max(0.7, 0.22 * n_groups)))
+        ax = get_axes(ax, (8, 1.5 + n_methods * max(0.75, 0.22 * n_groups)))
         ratios = self.result.odds_ratios.to_numpy().reshape(n_methods, n_groups, 3)
         offsets = 0.7 * ((np.arange(n_groups) + 0.5) / n_groups - 0.5)
         styles = zip(offsets, cycle(COLORS), cycle(MARKERS))
@@ -99,6 +105,10 @@ class StudyDisplay:
             rows, spans = np.arange(n_methods) + offset, np.abs([low, high] - ratio)
             bars = ax.errorbar(ratio, rows, xerr=spans, fmt=marker, color=color)
             self.errorbars_.append(bars)
+            gains = self.result.gain.iloc[:, group]
+            for gain, end, row in zip(gains, high, rows, strict=True):
+                text = f"{100 * gain:+.1f}".replace("-", "\N{MINUS SIGN}")
+                ax.annotate(text, (end, row), (4, 0), **_BESIDE)
         self._draw_scale(ax)
         self._draw_names(ax)
         self.ax_, self.figure_ = ax, ax.figure
@@ -110,6 +120,7 @@ class StudyDisplay:
         ax.axvline(1, color="0.5", linestyle="--", linewidth=1, zorder=0)
         ax.set_xscale("log")
         low, high = ax.get_xlim()
+        ax.set_xlim(low, high * (high / low) ** 0.07)  # Room for the gains.
         # Ticks by decade would leave the usual range, 0.8 to 2, nearly bare.
         ax.xaxis.set_major_locator(
             ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
@@ -118,7 +129,10 @@ class StudyDisplay:
         )
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_locator(ticker.NullLocator())
-        ax.set_xlabel("Odds ratio of a right answer, against control")
+        ax.set_xlabel(
+            "Odds ratio of a right answer, against control\n"
+            "(numbers: gain in points of accuracy)"
+        )
 
     def _draw_names(self, ax: Axes) -> None:
         result = self.result
@@ -128,6 +142,9 @@ class StudyDisplay:
                 result.max_ror.items(), result.max_ror_interval.to_numpy(), strict=True
             )
         ]
+        for row, harms in enumerate(describe_harms(result)):
+            if harms:
+                names[row] += "\n" + plain_text(textwrap.shorten(harms, 80))
         ax.set_yticks(range(len(names)), names)
         ax.set_ylim(len(names) - 0.5, -0.5)
         ax.set_title(

@@ -1,8 +1,14 @@
 """What a study found."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
+
+from fair_mapie._inputs import preview
+from fair_mapie.substantive._comparison import StudyComparison
+from fair_mapie.substantive._contrasts import Contrasts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,10 +29,12 @@ class StudyResult:
         The observed share of right answers. Control comes first.
     gain : DataFrame of shape (n_methods, n_groups)
         The accuracy, less that of control.
+    gain_interval : DataFrame of shape (n_methods * n_groups, 2)
+        Its ``low`` and ``high`` bounds.
     adoption : DataFrame of shape (n_methods, n_groups) or None
         The share of answers inside the set, if the trials record it.
     invalid : DataFrame of shape (n_arms, n_groups) or None
-        The share of replies that named no label or several, if the trials record it.
+        The share of replies that gave no label, if the trials record it.
     n_trials : DataFrame of shape (n_arms, n_groups)
         The number of trials.
     coefficients : DataFrame of shape (n_terms, 3)
@@ -53,6 +61,8 @@ class StudyResult:
     Simulated study of 400 trials, with 95% intervals of maxROR
            accuracy  gain  adoption  invalid  max_ror  low  high  p_value
     ...
+    Gain in accuracy by group, with 95% intervals
+    ...
     """
 
     max_ror: pd.Series
@@ -61,6 +71,7 @@ class StudyResult:
     odds_ratios: pd.DataFrame
     accuracy: pd.DataFrame
     gain: pd.DataFrame
+    gain_interval: pd.DataFrame
     adoption: pd.DataFrame | None
     invalid: pd.DataFrame | None
     n_trials: pd.DataFrame
@@ -68,6 +79,7 @@ class StudyResult:
     correlation: str
     confidence_level: float
     simulated: bool
+    _contrasts: Contrasts
 
     def summary(self) -> pd.DataFrame:
         """Put the findings in one table, with the groups pooled.
@@ -87,14 +99,85 @@ class StudyResult:
         table = pd.DataFrame({**columns, "p_value": self.p_value}, accuracy.index)
         return table.rename_axis("simulated arm" if self.simulated else "arm")
 
+    def compare(self, a: Hashable, b: Hashable) -> StudyComparison:
+        """Find who gains and who loses when the method `b` replaces `a`.
+
+        maxROR also falls when the group that gained most is merely harmed. This tells
+        that apart from an improvement. Arms that share their clusters are compared in
+        pairs, which is more exact than to compare their intervals.
+
+        Parameters
+        ----------
+        a, b : hashable
+            Two arms. Either may be control.
+
+        Returns
+        -------
+        comparison : StudyComparison
+            The change in each group's accuracy and in maxROR, with intervals.
+        """
+        arms = self.accuracy.index.tolist()
+        if a == b or a not in arms or b not in arms:
+            raise ValueError(
+                f"a and b must be two different arms among {preview(arms)}; got {a!r} "
+                f"and {b!r}."
+            )
+        i, j = arms.index(a), arms.index(b)
+        accuracy = self._contrasts.accuracy(i, j)
+        accuracy.insert(0, "before", self.accuracy.iloc[i])
+        accuracy.insert(1, "after", self.accuracy.iloc[j])
+        values = [0.0, *self.max_ror]
+        change = self._contrasts.max_ror(i, j)
+        ratios = self.odds_ratios["odds_ratio"].to_numpy().reshape(self.gain.shape)
+        return StudyComparison(
+            arms=(a, b),
+            accuracy=accuracy,
+            max_ror=pd.Series({"before": values[i], "after": values[j], **change}),
+            levels_down=bool(
+                change["change"] < 0
+                and accuracy["high"].iloc[ratios[i - 1].argmax()] < 0
+                and accuracy["low"].max() <= 0
+            ),
+            confidence_level=self.confidence_level,
+            simulated=self.simulated,
+        )
+
     def _pool(self, shares: pd.DataFrame) -> pd.Series:
         counts = self.n_trials.reindex(shares.index)
         return (shares * counts).sum(axis=1) / counts.sum(axis=1)
 
     def __repr__(self) -> str:
-        return (
+        level = f"{100 * self.confidence_level:g}%"
+        n_trials = self.n_trials.to_numpy().sum()
+        bounds = self.gain_interval.to_numpy()
+        cells = map("{:+.3f} ({:.3f} to {:.3f})".format, np.ravel(self.gain), *bounds.T)
+        gains = np.reshape(list(cells), self.gain.shape)
+        by_group = pd.DataFrame(gains, self.gain.index, self.gain.columns)
+        lines = [
             f"{'Simulated study' if self.simulated else 'Study'} of "
-            f"{self.n_trials.to_numpy().sum():,} trials, with "
-            f"{100 * self.confidence_level:g}% intervals of maxROR\n"
-            + self.summary().to_string(float_format="{:.3f}".format, na_rep="")
+            f"{n_trials:,} trials, with {level} intervals of maxROR",
+            self.summary().to_string(float_format="{:.3f}".format, na_rep=""),
+            f"\nGain in accuracy by group, with {level} intervals",
+            by_group.to_string(line_width=100),
+        ]
+        for arm, harms in zip(
+            self.gain.index.tolist(), describe_harms(self), strict=True
+        ):
+            if harms:
+                lines.append(f"{arm!r} {harms}.")
+        return "\n".join(lines)
+
+
+def describe_harms(result: StudyResult) -> list[str]:
+    """Name, for each method, the groups that do worse with its sets than without."""
+    lost = result.gain.to_numpy() < 0
+    shown = result.gain_interval["high"].to_numpy().reshape(lost.shape) < 0
+    names = np.array([repr(group) for group in result.gain.columns.tolist()])
+    return [
+        "; ".join(
+            f"{verb} {', '.join(names[chosen])}"
+            for verb, chosen in [("harms", sure), ("may harm", any_loss & ~sure)]
+            if chosen.any()
         )
+        for any_loss, sure in zip(lost, shown, strict=True)
+    ]

@@ -15,12 +15,16 @@ from fair_mapie._typing import Data, Floats, Ints
 
 @dataclass(frozen=True)
 class Trials:
-    """One entry for each trial. Control is arm 0; cells count arms, then groups."""
+    """One entry for each trial. Control is arm 0; cells count arms, then groups.
+
+    Repeats and copies of an item, where the table records them, are one `question`.
+    """
 
     arms: pd.Index
     groups: pd.Index
     cell: Ints
     cluster: Ints
+    question: Ints
     correct: Floats
     difficulty: Floats
     adopted: Floats | None
@@ -39,9 +43,15 @@ class Trials:
     def mean(self, values: Floats) -> pd.DataFrame:
         return self.total(values) / self.total()
 
-    def count_clusters(self) -> Ints:
-        """Return how many clusters reach each cell, with shape (n_arms, n_groups)."""
-        cells = np.unique(np.column_stack([self.cell, self.cluster]), axis=0)[:, 0]
+    def deviations(self, values: Floats) -> sparse.csr_array:
+        """Sum the deviations from each cell's mean, by cluster and cell."""
+        centred = values - self.mean(values).to_numpy().ravel()[self.cell]
+        return sparse.csr_array((centred, (self.cluster, self.cell)))
+
+    def count_distinct(self, codes: Ints) -> Ints:
+        """Count the codes that reach each cell, with shape (n_arms, n_groups)."""
+        n_cells = len(self.arms) * len(self.groups)
+        cells = np.unique(codes * n_cells + self.cell) % n_cells
         return np.bincount(cells).reshape(self.shape)
 
     def name_cells(self, chosen: Data) -> str:
@@ -86,6 +96,9 @@ def read_trials(table: Data, control: Hashable, cluster: Hashable) -> Trials:
         groups=groups.index,
         cell=arm * len(groups.keys) + groups.codes,
         cluster=_read_clusters(frame, cluster),
+        question=pd.factorize(
+            frame.get("first_copy", frame.index), use_na_sentinel=False
+        )[0],
         correct=_read_flags(frame["correct"]),
         difficulty=_read_numbers(frame["difficulty"]),
         adopted=_read_adopted(frame["adopted"], arm) if "adopted" in frame else None,
@@ -101,7 +114,7 @@ def _read_clusters(frame: pd.DataFrame, cluster: Hashable) -> Ints:
     # Identical items share their replies, so their clusters are joined.
     copies = pd.factorize(_complete(frame["first_copy"]))[0]
     links = sparse.csr_matrix((np.ones(len(codes)), (codes, copies)))
-    return csgraph.connected_components(links @ links.T)[1][codes]
+    return csgraph.connected_components(links @ links.T)[1][codes].astype(np.intp)
 
 
 def _read_arms(column: pd.Series, control: Hashable) -> tuple[Ints, list[Any]]:

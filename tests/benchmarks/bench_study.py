@@ -1,4 +1,4 @@
-"""Time `analyze_study`, and count how often its interval holds a planted maxROR.
+"""Time `analyze_study`, and count how often its intervals hold planted values.
 
 Run as ``python -m tests.benchmarks.bench_study``. Every trial is simulated.
 """
@@ -10,10 +10,17 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie.substantive import analyze_study
-from tests.substantive.simulation import SKILLS, simulate, true_max_ror
+from tests.substantive.simulation import (
+    PAIRED,
+    SKILLS,
+    check_comparison,
+    simulate,
+    true_max_ror,
+)
 
 MAX_SECONDS = 30
 MIN_SHARE_HELD = 0.9
+MIN_SHARE_HELD_BY_COMPARE = 0.93
 # Each group's set sizes, each group's skill, the items and the repeats.
 SCENARIOS = {
     "2 groups alike": ([[2], [2]], [0.4] * 2, 200, 2),
@@ -55,6 +62,17 @@ def check_intervals(n_runs):
     )
 
 
+def check_comparisons(n_runs):
+    """Compare two arms, with 50 clusters of 4 texts in each group."""
+    rows = {}
+    for name, accuracy in PAIRED.items():
+        n_clusters = 50 * len(accuracy[0])
+        noise = 0 if name == "few answers differ" else 0.2
+        runs = [check_comparison(accuracy, n_clusters, s, noise) for s in range(n_runs)]
+        rows[name] = np.mean(runs, axis=0)
+    return pd.DataFrame(rows, ["accuracy", "max_ror"]).T
+
+
 def recover_planted():
     """With many items, the estimate's upward bias must vanish."""
     rows = {}
@@ -78,6 +96,10 @@ def main():
     print(
         f"\n95% intervals in {n_runs} simulated studies", intervals.round(3), sep="\n"
     )
+    comparisons = check_comparisons(n_runs)
+    print("\nHow often the 95% intervals of compare hold", comparisons, sep="\n")
+    if np.any(comparisons < MIN_SHARE_HELD_BY_COMPARE):
+        raise SystemExit("Missed: an interval of compare held too seldom.")
     if np.any(times["seconds"] >= MAX_SECONDS):
         raise SystemExit(f"Missed: an analysis took {MAX_SECONDS} seconds or more.")
     if np.any(intervals["held"] < MIN_SHARE_HELD):

@@ -1,6 +1,5 @@
 import io
-import subprocess
-import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -69,6 +68,10 @@ def test_with_adoption_odds_come_from_averaged_fitted_probabilities(trials, resu
         result.max_ror, ratios.max(axis=1) / ratios.min(axis=1) - 1
     )
     assert result.correlation == "exchangeable"
+    table = np.column_stack([fit.params, fit.bse, fit.pvalues])
+    np.testing.assert_allclose(
+        result.coefficients.sort_values("estimate"), table[fit.params.argsort()], 1e-5
+    )
 
 
 def test_intervals_with_adoption_allow_for_its_randomness(trials):
@@ -222,10 +225,29 @@ def test_few_clusters_are_warned_of(trials):
         analyze_study(trials.query("item < 50"))
 
 
-def test_importing_needs_no_extra():
-    code = (
-        "import sys; "
-        "sys.modules.update(statsmodels=None, openai=None, matplotlib=None); "
-        "import fair_mapie.substantive"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_a_large_study_with_many_groups_needs_under_2_gb():
+    rng = np.random.default_rng(0)
+    item, arm = np.indices((60_000, 5)).reshape(2, -1)
+    trials = {
+        "item": item,
+        "arm": arm,
+        "group": item % 30,
+        "difficulty": rng.random(60_000)[item],
+        "adopted": (arm > 0) & (rng.random(len(item)) < 0.7),
+        "correct": rng.random(len(item)) < 0.5,
+    }
+    tracemalloc.start()
+    try:
+        result = analyze_study(pd.DataFrame(trials), control=0)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert result.gain.shape == (4, 30)
+    assert peak < 2e9
+
+
+def test_too_many_cells_are_refused_with_the_limit():
+    rows = np.arange(6000)
+    trials = {"item": rows, "arm": rows % 3, "group": rows // 6, "correct": rows % 2}
+    with pytest.raises(ValueError, match="at most 2,000"):
+        analyze_study({**trials, "difficulty": rows}, control=0)

@@ -37,6 +37,7 @@ def test_copies_of_items_add_no_evidence():
         for copies in (1, 5)
     )
     pd.testing.assert_frame_equal(once.max_ror_interval, often.max_ror_interval)
+    pd.testing.assert_frame_equal(once.gain_interval, often.gain_interval)
 
 
 @pytest.mark.parametrize("drop_first", [False, True])

@@ -1,0 +1,327 @@
+"""A scorer that asks a decision maker, so that a search can tune on who gains."""
+
+import uuid
+import warnings
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from copy import copy
+from itertools import compress
+from numbers import Integral
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+from filelock import FileLock
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.utils import check_scalar
+
+from fair_mapie._inputs import (
+    Groups,
+    check_aligned,
+    check_option,
+    encode_groups,
+    encode_labels,
+)
+from fair_mapie._typing import Bools, Data
+from fair_mapie.model_selection import SetScorer, fairness_scorers
+from fair_mapie.model_selection._pipelines import _unwrap
+from fair_mapie.substantive._cache import CachePath, ReplyCache, locate
+from fair_mapie.substantive._design import Design, read_items
+from fair_mapie.substantive._gains import GAIN_SCORES, gain_scores
+from fair_mapie.substantive._leaks import check_label_is_hidden
+from fair_mapie.substantive._matching import INVALID, LabelMatcher, Parser
+from fair_mapie.substantive._protocol import DecisionMaker, check_decision_maker
+from fair_mapie.substantive._requests import Requests
+
+
+class BenefitScorer(SetScorer):
+    """A scorer of prediction sets by how much they help a decision maker.
+
+    Build one with :func:`benefit_scorers`, which describes the parameters. It is called
+    like a :class:`~fair_mapie.model_selection.SetScorer`, and predicts once.
+
+    Examples
+    --------
+    >>> from fair_mapie.substantive import SimulatedDecisionMaker, benefit_scorers
+    >>> benefit_scorers(SimulatedDecisionMaker(), cache=None, sensitive_columns="sex")
+    BenefitScorer(SimulatedDecisionMaker)
+    """
+
+    def __init__(
+        self,
+        sets: SetScorer,
+        decision_maker: DecisionMaker,
+        *,
+        cache: CachePath,
+        items: Callable[[Data], Data] | None,
+        score: str | None,
+        parser: Parser,
+        max_concurrency: int,
+        progress: bool,
+    ) -> None:
+        super().__init__(
+            sets.metrics, sets.negated, sets.sensitive_columns, sets.intersect
+        )
+        self.decision_maker = decision_maker
+        # A search's workers may have started in another folder.
+        self.cache = None if cache is None else locate(cache)
+        self.items = items
+        self.score = score
+        self.parser = parser
+        self.max_concurrency = max_concurrency
+        self.progress = progress
+        # While counting, the file in which all workers note what they would send.
+        self._tally: Path | None = None
+
+    def __call__(
+        self,
+        estimator: Any,
+        X: Data,
+        y_true: Data,
+        *,
+        sensitive_features: Data = None,
+        sample_weight: Data = None,
+    ) -> float | dict[str, float]:
+        scores, mask, labels, groups = self._score_sets(
+            estimator,
+            X,
+            y_true,
+            sensitive_features=sensitive_features,
+            sample_weight=sample_weight,
+        )
+        y = encode_labels(y_true, labels)
+        items = self._read_items(X, y_true)
+        check_label_is_hidden(items, [labels[position] for position in y])
+        last = _unwrap(estimator)[1]
+        n_classes = len(last.classes_)
+        # A class that the model never saw is no option, so its rows are wrong anyway.
+        known = np.flatnonzero(y < n_classes)
+        design = Design(
+            items=list(compress(items, y < n_classes)),
+            y=y[known],
+            labels=tuple(labels[:n_classes]),
+            groups=groups.take(known),
+            masks={"sets": mask[known, :n_classes]},
+            coverage={"sets": float(last.partition_.coverage_[0])},
+            difficulty=np.zeros(len(known)),
+            repeats=1,
+        )
+        if self._tally is not None:
+            self._note_requests(design, self._tally)
+            return 0.0
+        correct = np.zeros((len(y), 2), dtype=bool)
+        correct[known] = self._ask(design)
+        weights = np.ones(len(y)) if sample_weight is None else sample_weight
+        attributes = [groups] if self.intersect else groups.apart()
+        scores |= gain_scores(correct, attributes, np.ravel(weights).astype(float))
+        return scores if self.score is None else scores[self.score]
+
+    def count_requests(self, search: Any, X: Data, y: Data, **params: Any) -> int:
+        """Count the requests that a search with this scorer would send, and send none.
+
+        It fits every candidate on every fold. The count is exact if the folds, the
+        model and the conformal classifier have a fixed `random_state`.
+
+        Parameters
+        ----------
+        search : GridSearchCV or RandomizedSearchCV
+            The search. It is left as it is.
+        X : array-like of shape (n_samples, n_features)
+            As for the search's `fit`.
+        y : array-like of shape (n_samples,)
+            As for the search's `fit`.
+        **params : dict
+            As for the search's `fit`, such as `sensitive_features`.
+
+        Returns
+        -------
+        n_requests : int
+            The distinct requests that have no reply in the cache.
+        """
+        if not isinstance(search, GridSearchCV | RandomizedSearchCV):
+            raise TypeError(
+                "search must be a GridSearchCV or a RandomizedSearchCV, whose "
+                f"candidates don't depend on the scores; got {type(search).__name__}. "
+                "For an upper bound, count a grid search over all the candidates."
+            )
+        with TemporaryDirectory() as folder:
+            counter = copy(self)
+            counter._tally = Path(folder) / "requests"
+            with closing(ReplyCache(counter._tally)) as tally:
+                dry_run = clone(search).set_params(scoring=counter, refit=False)
+                dry_run.fit(X, y, **params)
+                return len(tally)
+
+    def _score_sets(
+        self, *args: Any, **metadata: Data
+    ) -> tuple[dict[str, float], Bools, list[Any], Groups]:
+        """Return the scores of the sets, and the sets, labels and groups they saw."""
+        seen: list[Any] = []
+
+        def keep(
+            _: Data,
+            mask: Bools,
+            labels: Data,
+            sensitive_features: Data,
+            sample_weight: Data = None,
+        ) -> float:
+            seen.extend([mask, labels, encode_groups(sensitive_features, len(mask))])
+            return 0.0
+
+        scorer = copy(self)
+        scorer.metrics = {**self.metrics, "sets": keep}
+        scores: Any = SetScorer.__call__(scorer, *args, **metadata)
+        del scores["sets"]
+        mask, labels, groups = seen
+        return scores, mask, labels, groups
+
+    def _read_items(self, X: Data, y_true: Data) -> list[Any]:
+        shown = X if self.items is None else self.items(X)
+        check_aligned(items=shown, y=y_true)
+        items = read_items(shown)
+        if len(items) != len(y_true):
+            raise ValueError(
+                f"items must return one item for each row of X, but gave {len(items)} "
+                f"for {len(y_true)} rows. A search passes it one fold at a time."
+            )
+        return items
+
+    def _ask(self, design: Design) -> Bools:
+        """Return who is right, with shape (n_items, 2): unaided, then aided."""
+        matcher = LabelMatcher(design.labels, self.parser)
+        with closing(ReplyCache(self.cache)) as cache:
+            requests = Requests(design, self.decision_maker, cache)
+            # Workers take turns to ask, or they would pay twice for what they share.
+            shared = self.cache is not None and requests.pending
+            with FileLock(f"{self.cache}.lock") if shared else nullcontext():
+                progress = self.progress and bool(requests.pending)
+                requests.send(self.max_concurrency, progress)
+            replies = requests.replies()
+        answers = matcher.match_all(replies)
+        if (invalid := answers == INVALID).any():
+            example = replies[invalid.argmax()]
+            warnings.warn(
+                f"{invalid.sum()} of {len(replies)} replies give no label as their "
+                f"answer, and count as wrong, such as {example!r:.100}. To accept "
+                "another form of answer, pass `parser`.",
+                stacklevel=3,
+            )
+        return answers.reshape(-1, 2) == design.y[:, None]
+
+    def _note_requests(self, design: Design, path: Path) -> None:
+        # Without a cache, no call shares a reply with another.
+        call = uuid.uuid4().hex if self.cache is None else ""
+        with closing(ReplyCache(self.cache)) as cache:
+            pending = Requests(design, self.decision_maker, cache).pending
+        with closing(ReplyCache(path)) as tally:
+            tally.put({call + key: "" for key in pending})
+
+    def __sklearn_clone__(self) -> Self:
+        # A decision maker may hold a connection or a large model.
+        return self
+
+    def __repr__(self) -> str:
+        return f"BenefitScorer({type(self.decision_maker).__name__})"
+
+
+def benefit_scorers(
+    decision_maker: DecisionMaker,
+    *,
+    cache: CachePath,
+    items: Callable[[Data], Data] | None = None,
+    sensitive_columns: Data = None,
+    intersect: bool = True,
+    score: str | None = None,
+    parser: Parser = None,
+    max_concurrency: int = 1,
+    progress: bool = True,
+) -> BenefitScorer:
+    """Make one scorer for how much a candidate's sets help each group.
+
+    The decision maker labels each validation row unaided, and with its set. Candidates
+    mostly give a row the same few sets, and the cache answers those, so a large grid
+    costs little more than a small one. :meth:`BenefitScorer.count_requests` gives the
+    cost beforehand.
+
+    Parameters
+    ----------
+    decision_maker : DecisionMaker
+        Who answers. It is told the coverage that the candidate claims.
+    cache : path or None
+        As in :func:`run_study`. The workers of a search share it, and take turns to
+        ask. With None, every candidate asks everything again.
+    items : callable, optional
+        From the validation rows of X to what the decision maker sees, one item for each
+        row. By default it sees all of X, sensitive columns included.
+    sensitive_columns : str, int or list of them, default=None
+        As in :func:`~fair_mapie.model_selection.fairness_scorers`.
+    intersect : bool, default=True
+        As in :func:`~fair_mapie.model_selection.fairness_scorers`.
+    score : str, optional
+        The one score to return, for a search that takes no dict, such as a halving one.
+    parser, max_concurrency
+        As in :func:`run_study`.
+    progress : bool, default=True
+        Whether to show a progress bar for each candidate and fold with new requests.
+
+    Returns
+    -------
+    scorer : BenefitScorer
+        A scorer that returns the dict of
+        :func:`~fair_mapie.model_selection.fairness_scorers`, and also:
+
+        - ``gain``: the accuracy with the sets, less that without;
+        - ``gain_group_min``: the gain of the group that gains least;
+        - ``neg_gain_difference``: that, less the gain of the group that gains most;
+        - ``neg_max_ror``: minus the maxROR of the observed accuracies.
+
+        Sets that help nobody are best by the last two, so choose by the second.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.model_selection import SelectFairest
+    >>> from fair_mapie.substantive import SimulatedDecisionMaker, benefit_scorers
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> X["site"] = [0, 1] * 75
+    >>> scorer = benefit_scorers(
+    ...     SimulatedDecisionMaker(random_state=0),
+    ...     cache=None, sensitive_columns="site", progress=False,
+    ... )
+    >>> search = GridSearchCV(
+    ...     FairConformalClassifier(GaussianNB(), random_state=0),
+    ...     {"conformity_score": ["lac", "singleton"]},
+    ...     scoring=scorer, refit=SelectFairest(0.8, gap="gain_group_min"),
+    ... )
+    >>> scorer.count_requests(search, X, y)
+    600
+    >>> search.fit(X, y).cv_results_["mean_test_gain_group_min"] > 0
+    array([ True,  True])
+    """
+    check_decision_maker(decision_maker)
+    check_scalar(max_concurrency, "max_concurrency", Integral, min_val=1)
+    if items is not None and not callable(items):
+        raise TypeError(
+            "items must be a function from rows of X to what the decision maker sees, "
+            f"such as lambda X: texts.loc[X.index]; got {type(items).__name__}."
+        )
+    sets = fairness_scorers(sensitive_columns=sensitive_columns, intersect=intersect)
+    if score is not None:
+        check_option(score, "score", [*GAIN_SCORES, *sets.metrics])
+    # A search would turn a bad path into NaN scores, so it is tried now.
+    ReplyCache(cache).close()
+    return BenefitScorer(
+        sets,
+        decision_maker,
+        cache=cache,
+        items=items,
+        score=score,
+        parser=parser,
+        max_concurrency=max_concurrency,
+        progress=progress,
+    )
