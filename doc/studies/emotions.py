@@ -2,20 +2,22 @@
 
     python doc/studies/emotions.py isear_emotions.csv.gz --cache replies.sqlite
 
-It resumes where it stopped, and rewrites the tables in results/. The manual's page
-of study results describes the file that it reads.
+It resumes where it stopped. The manual's page of study results describes the file that
+it reads.
 """
 
 import argparse
-from pathlib import Path
 
 import pandas as pd
 
 from fair_mapie import FairConformalClassifier, PrecomputedProbabilities
 from fair_mapie.partitions import Backward, ByGroup, EqualSetSize, Marginal
-from fair_mapie.substantive import LocalModelDecisionMaker, analyze_study, run_study
+from fair_mapie.substantive import (
+    LocalModelDecisionMaker,
+    analyze_study,
+    run_study,
+)
 
-RESULTS = Path(__file__).parent / "results"
 LEVEL = 0.9
 METHODS = {
     "marginal": (Marginal(), "lac"),
@@ -46,7 +48,7 @@ MAKER = LocalModelDecisionMaker(
 )
 
 
-def ask(data, cache):
+def ask(data, cache, progress=True):
     """Calibrate each method, and return the trials of all the test texts."""
     labels = sorted(data["label"].unique())
     proba = data[[f"p_{label}" for label in labels]].set_axis(labels, axis=1)
@@ -78,8 +80,16 @@ def ask(data, cache):
         labels=labels,
         coverage=LEVEL,
         cache=cache,
+        progress=progress,
     )
     return trials.assign(respondent=test["respondent"].to_numpy()[trials["item"]])
+
+
+def describe_sets(trials):
+    """Return each method's mean size, share of one-label sets and coverage, by sex."""
+    aided = trials.query("arm != 'control'").assign(one_label=lambda t: t.set_size == 1)
+    columns = ["set_size", "one_label", "covered"]
+    return aided.pivot_table(columns, "arm", "group", sort=False).astype(float).round(3)
 
 
 def main():
@@ -91,9 +101,9 @@ def main():
     arguments = parser.parse_args()
     trials = ask(pd.read_csv(arguments.data), arguments.cache)
     result = analyze_study(trials, cluster="respondent")
-    print(result)
+    print(describe_sets(trials).to_string(), result, sep="\n\n")
     for before, after in COMPARISONS:
-        print(result.compare(before, after))
+        print(f"\n{result.compare(before, after)}")
 
 
 if __name__ == "__main__":
