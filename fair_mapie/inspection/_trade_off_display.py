@@ -102,7 +102,8 @@ class TradeOffDisplay:
         display : TradeOffDisplay
             This Display.
         """
-        names = [plain_text(name, 36) for name in self.table["method"]]
+        # Wide enough for a parameter such as conformity_score=TopK(randomized=True).
+        names = [plain_text(name, 44) for name in self.table["method"]]
         n_lines = sum(name.count("\n") + 1.5 for name in names)
         self.ax_ = get_axes_pair(ax, (10, max(3.8, 0.8 + 0.16 * n_lines)))
         self.figure_ = self.ax_[0].figure
