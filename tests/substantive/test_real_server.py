@@ -60,10 +60,12 @@ def test_a_study_runs_through_a_language_model(client, tmp_path):
     items = ["It purrs.", "It barks.", "It swims.", "It meows.", "A puppy.", "A fish."]
     settings = {"items": items, "cache": tmp_path / "replies.sqlite"}
     assert count_requests(**study(maker, **settings)) == N_REQUESTS
+    # So small a model answers in sentences, whatever it is told.
+    settings["parser"] = lambda reply: reply.rpartition(" ")[2]
     trials = run(maker, **settings, max_concurrency=2)
     assert trials["reply"].str.len().min() > 0
     assert trials["correct"].any()
-    assert count_requests(**study(maker, **settings)) == 0
+    assert count_requests(**study(maker, items=items, cache=settings["cache"])) == 0
     assert_frame_equal(run(maker, **settings), trials)
 
 
