@@ -136,7 +136,7 @@ def conformalize(
     >>> predict_mask(pipe, X).shape
     (150, 3)
     """
-    steps, last = _unwrap(estimator)
+    steps, last = unwrap(estimator)
     check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
     seen = getattr(getattr(last, "predictor_", None), "fingerprint", None)
     # Such a step may give its own training rows other values in fit than later.
@@ -155,7 +155,7 @@ def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list
 
     An estimator with `sensitive_columns` keeps its own groups, which may be others.
     """
-    last = _unwrap(estimator)[1]
+    last = unwrap(estimator)[1]
     own = get_predictor(last).sensitive_columns is not None
     with reusing_predictions():
         mask = predict_mask(estimator, X, sensitive_features=None if own else groups)
@@ -169,7 +169,7 @@ def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list
 
 def _reach(estimator: Any) -> tuple[Predictor, Transform | None]:
     """Return the conformal classifier's fitted state, and the steps before it."""
-    steps, last = _unwrap(estimator)
+    steps, last = unwrap(estimator)
     predictor = get_predictor(last)
     if isinstance(last, FairConformalClassifier) and last.conformalized_in_fit_:
         seen = predictor.fingerprint
@@ -177,18 +177,18 @@ def _reach(estimator: Any) -> tuple[Predictor, Transform | None]:
     return predictor, partial(_transform, steps) if steps else None
 
 
-def _unwrap(estimator: Any) -> tuple[list[Any], Conformal]:
+def unwrap(estimator: Any) -> tuple[list[Any], Conformal]:
     """Return the steps before the conformal classifier, and that classifier."""
     if isinstance(estimator, Conformal):
         return [], estimator
     if isinstance(estimator, FrozenEstimator):
-        return _unwrap(estimator.estimator)
+        return unwrap(estimator.estimator)
     if isinstance(estimator, Pipeline):
         *steps, final = (step for _, step in estimator.steps)
-        inner_steps, last = _unwrap(final)
+        inner_steps, last = unwrap(final)
         return [s for s in steps if s not in (None, "passthrough")] + inner_steps, last
     if hasattr(estimator, "best_estimator_"):
-        return _unwrap(estimator.best_estimator_)
+        return unwrap(estimator.best_estimator_)
     raise TypeError(
         "estimator must be a FairConformalClassifier or FairSplitConformalClassifier, "
         "or a Pipeline, FrozenEstimator or fitted search (with refit) that ends in "

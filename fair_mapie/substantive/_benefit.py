@@ -26,7 +26,7 @@ from fair_mapie._inputs import (
 )
 from fair_mapie._typing import Bools, Data
 from fair_mapie.model_selection import SetScorer, fairness_scorers
-from fair_mapie.model_selection._pipelines import _unwrap
+from fair_mapie.model_selection._pipelines import unwrap
 from fair_mapie.substantive._cache import CachePath, ReplyCache, locate
 from fair_mapie.substantive._design import Design, read_items
 from fair_mapie.substantive._gains import GAIN_SCORES, gain_scores
@@ -94,7 +94,7 @@ class BenefitScorer(SetScorer):
         y = encode_labels(y_true, labels)
         items = self._read_items(X, y_true)
         check_label_is_hidden(items, [labels[position] for position in y])
-        last = _unwrap(estimator)[1]
+        last = unwrap(estimator)[1]
         n_classes = len(last.classes_)
         # A class that the model never saw is no option, so its rows are wrong anyway.
         known = np.flatnonzero(y < n_classes)
