@@ -162,10 +162,13 @@ class Conformalizer:
     def _encode(self, sensitive_features: Data, n_rows: int) -> Groups:
         if sensitive_features is None:
             when = "" if self.partition.blind else ", and at prediction"
+            can_be_blind = self.partition.get_params().get("blind") is False
             raise ValueError(
                 f"The partition {self.partition!r} needs each row's group in fit or "
                 f"conformalize{when}. Pass sensitive_features, or give "
                 "FairConformalClassifier its sensitive_columns and fit again."
+                + " With blind=True, prediction needs no groups."
+                * can_be_blind
             )
         return encode_groups(sensitive_features, n_rows)
 

@@ -10,7 +10,7 @@ from fair_mapie.conformity_scores._base import TOLERANCE
 from fair_mapie.conformity_scores._ranking import top_two
 from fair_mapie.exceptions import CoarseProbabilitiesWarning
 from fair_mapie.partitions import Calibration
-from fair_mapie.partitions._ranks import rows_needed
+from fair_mapie.partitions._ranks import rows_for_steady_threshold
 
 # Above this chance that two rows share a random term, a few draws decide for everyone.
 _MAX_SHARING = 0.01
@@ -37,7 +37,7 @@ def _too_many_zeros(calibration: Calibration) -> str | None:
         zero.sum(), np.bincount(groups[zero].ravel(), None, len(counts) - 1)
     )
     # A tiny group's sets may be full anyway, and have a warning of their own.
-    hit = (zeros > (1 - level) * counts) & (counts > 2 * rows_needed(level))
+    hit = (zeros > (1 - level) * counts) & (counts >= rows_for_steady_threshold(level))
     if not hit.any():
         return None
     first = hit.argmax()

@@ -35,12 +35,9 @@ class Fingerprint:
     ) -> None:
         rows = _hash_rows(X, y)
         self._total, self._labels = rows.sum(), _hash_sequence(y)
-        hashes, counts = (
+        self._hashes, self._counts = (
             part[:MAX_HASHES] for part in np.unique(rows[seen], return_counts=True)
         )
-        self._cutoff = hashes[-1] if len(hashes) == MAX_HASHES else np.uint64(2**64 - 1)
-        self._seen_once = hashes[counts == 1]
-        self._n_rows, self._n_seen_twice = counts.sum(), np.sum(counts == 2)
         self.dominant_share = share_of_dominant_rows(X)
         self._people = None if groups is None else np.unique(_hash_names(groups)[seen])
 
@@ -49,15 +46,12 @@ class Fingerprint:
         rows = _hash_rows(X, y)
         if rows.sum() == self._total:
             raise ValueError(f"X and y are the rows that fit trained on. {_WAY_OUT}")
-        rows = rows[rows <= self._cutoff]
-        matches, scale = np.isin(self._seen_once, rows).sum(), len(rows) / self._n_rows
-        # New rows repeat old ones too. By Good and Turing's estimate, the share that
-        # equals a row seen once is the share of old rows that were seen twice.
-        by_chance = 2 * self._n_seen_twice * scale
-        if matches > 3 * by_chance + 10 * (1 + scale) + len(rows) / 100:
+        if len(self._hashes) == MAX_HASHES:
+            rows = rows[rows <= self._hashes[-1]]
+        if len(rows) and self._repeats_too_much(rows):
             raise ValueError(
-                f"{matches / len(rows):.0%} of the rows of X and y equal rows that fit "
-                f"trained on, where chance explains {by_chance / len(rows):.0%}. "
+                f"{np.isin(rows, self._hashes).mean():.0%} of the rows of X and y "
+                "equal rows that fit trained on, far more than chance explains. "
                 f"{_WAY_OUT} If they really are new, wrap the trained model in "
                 "FrozenEstimator."
             )
@@ -69,12 +63,44 @@ class Fingerprint:
                     "these are other people under the same IDs, give them new IDs."
                 )
 
+    @property
+    def has_people(self) -> bool:
+        """Whether `fit` got `groups`."""
+        return self._people is not None
+
     def has_labels(self, y: Data) -> bool:
         """Tell whether `fit` got these very labels, in an order that is no pattern."""
         codes = factorize(y, "y")[0].astype(np.uint8)
         shuffled = np.random.default_rng(0).permutation(codes)
         own, random = (len(zlib.compress(c.tobytes())) for c in (codes, shuffled))
         return own > max(40, 0.8 * random) and bool(_hash_sequence(y) == self._labels)
+
+    def _repeats_too_much(self, rows: Hashes) -> bool:
+        """Compare the overlap of two samples with the repeats within each.
+
+        By Good and Turing's estimate, a sample lacks as large a share of new rows as
+        it has rows that occur once. Its rows that occur twice tell the same of those.
+        """
+        old, (hashes, new) = self._counts, np.unique(rows, return_counts=True)
+        n_old, n_new = old.sum(), new.sum()
+        old_shared, new_shared = (
+            np.isin(self._hashes, hashes),
+            np.isin(hashes, self._hashes),
+        )
+        old_once, new_once = np.sum(old == 1) / n_old, np.sum(new == 1) / n_new
+        # Either sample may have been de-duplicated or oversampled, so both are asked.
+        unseen = min(old_once, new_once) * n_new
+        if unseen > 30 and new[~new_shared].sum() < unseen / 2:
+            return True
+        unseen = new_once * n_old
+        if new_once > 0.5 and unseen > 30 and old[~old_shared].sum() < unseen / 2:
+            return True
+        scale = n_new / n_old
+        by_chance = max(
+            6 * np.sum(old == 2) * scale, 1.5 * (1 - new_once) * max(n_old, n_new)
+        )
+        slack = 10 * (1 + scale) + n_new / 100
+        return bool(np.sum(old_shared & (old == 1)) > by_chance + slack)
 
 
 def _hash_rows(X: Data, y: Data) -> Hashes:

@@ -67,7 +67,7 @@ def train_or_recall(
     recall = check_memory(memory).cache(_recall, ignore=["compute"])
     key = (settings, _digest(X, y, groups, fit_params, splits))
 
-    if (versions := _library_versions(model, fit_params)) is not None:
+    if not _reads_files(model) and (versions := _library_versions(model, fit_params)):
         blob, name, trained = recall((*key, versions), lambda: _pack(run()))
         packed = PackedModels(blob, name, trained.models.classes, recall)
         return replace(trained, models=packed)
@@ -115,6 +115,12 @@ def _digest(*data: object) -> str:
     digest = hashlib.sha256()
     pickle.dump(data, SimpleNamespace(write=digest.update), protocol=4)
     return digest.hexdigest()
+
+
+def _reads_files(model: Any) -> bool:
+    """Tell whether a vectorizer takes X for the names of files, which may change."""
+    params = model.get_params().items()
+    return any(name.endswith("__input") and v != "content" for name, v in params)
 
 
 def _library_versions(*objects: object) -> dict[str, str] | None:

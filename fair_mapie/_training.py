@@ -88,11 +88,12 @@ def _fit(model: Any, X: Data, y: Data, fit_params: dict[str, Any], rows: Ints) -
     own_X, own_y = take_rows(X, rows), take_rows(y, rows)
     try:
         model.fit(own_X, own_y, **params)
-    except ValueError:
-        # XGBoost wants labels without gaps. Only a model that refuses them gets new
-        # ones, since settings such as `class_weight` refer to the user's labels.
+    except ValueError as error:
+        # XGBoost wants labels without gaps. No other model gets new ones, since
+        # settings such as `class_weight` refer to the user's labels.
         labels = factorize(y, "y")[1]
-        if labels != list(range(len(labels))) or factorize(own_y, "y")[1] == labels:
+        numbered = labels == list(range(len(labels)))
+        if not (numbered and "Invalid classes inferred" in str(error)):
             raise
         return Renumbered(model).fit(own_X, own_y, **params)
     return model

@@ -8,8 +8,9 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -129,3 +130,15 @@ def test_a_lambda_is_refused_with_the_cause(table, tmp_path):
     model = make_pipeline(FunctionTransformer(lambda X: X), GaussianNB())
     with pytest.raises(ValueError, match="memory needs.*lambda"):
         FairConformalClassifier(model, memory=str(tmp_path)).fit(*table[:2])
+
+
+def test_a_vectorizers_changed_files_are_noticed(tmp_path):
+    names, y = [tmp_path / f"{i}.txt" for i in range(80)], np.arange(80) % 2
+    model = make_pipeline(CountVectorizer(input="filename"), MultinomialNB())
+    clf = FairConformalClassifier(model, memory=str(tmp_path), random_state=0)
+    for words in (["cat dog", "dog"], ["dog", "cat cat cat"]):
+        for name, label in zip(names, y, strict=True):
+            name.write_text(words[label])
+        cached = clf.fit(list(map(str, names)), y).partition_.thresholds_
+    fresh = clf.set_params(memory=None).fit(list(map(str, names)), y)
+    assert cached == fresh.partition_.thresholds_

@@ -31,10 +31,14 @@ def problems(choose):
     return with_ties(rng, proba) if choose(st.booleans()) else proba, y, groups, params
 
 
-@given(problems(), st.lists(st.floats(0.01, 0.99), min_size=2, max_size=4))
-def test_sets_nest_as_the_level_rises(problem, levels):
+@given(
+    problems(), st.lists(st.floats(0.01, 0.99), min_size=2, max_size=4), st.booleans()
+)
+def test_sets_nest_as_the_level_rises(problem, levels, allow_empty):
     proba, y, groups, params = problem
-    clf = calibrate(proba, y, groups, confidence_level=levels, **params)
+    clf = calibrate(
+        proba, y, groups, confidence_level=levels, allow_empty=allow_empty, **params
+    )
     masks = clf.predict_mask(proba, sensitive_features=groups)[:, :, np.argsort(levels)]
     assert np.all(masks[:, :, :-1] <= masks[:, :, 1:])
 

@@ -85,3 +85,31 @@ def test_people_who_trained_the_model_are_refused(table):
     )
     with pytest.raises(ValueError, match="10 people that fit trained on"):
         clf.conformalize(X[800:], y[800:], groups=people[800:] - 10)
+
+
+@pytest.mark.parametrize("kind", ["split", None])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        np.r_[:1000, :300],
+        np.r_[:1000, :1000],
+        np.random.default_rng(0).integers(1000, size=1000),
+    ],
+    ids=["oversampled", "doubled", "bootstrap"],
+)
+def test_duplicates_in_training_hide_nothing(table, rows, kind):
+    X, y = (np.asarray(column) for column in table[:2])
+    clf = trained(X[rows], y[rows], kind).conformalize(X[1000:], y[1000:])
+    # Where every row is a copy, only the whole table or its distinct rows show reuse.
+    for again in (np.unique(rows), rows if len(rows) == 2000 else rows[1:]):
+        with pytest.raises(ValueError, match=REFUSED):
+            clf.conformalize(X[again], y[again])
+
+
+@pytest.mark.parametrize("n_columns", [3, 6, 13])
+def test_new_rows_are_welcome_after_training_without_duplicates(n_columns):
+    adult = load_adult_occupation()
+    table = adult.data.iloc[:, -n_columns:].assign(y=adult.data["age"] > 40)
+    old, new = table[:20_000].drop_duplicates(), table[-5000:]
+    clf = trained(old.drop(columns="y"), old["y"], None)
+    assert clf.conformalize(new.drop(columns="y"), new["y"]).partition_.counts_ == 5000

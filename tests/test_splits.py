@@ -21,11 +21,12 @@ from sklearn.model_selection import (
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 
-from fair_mapie import FairConformalClassifier
+from fair_mapie import FairConformalClassifier, predict_mask
 from fair_mapie.metrics import coverage_score
 from fair_mapie.model_selection import compare_partitions, make_set_scorer
 from tests.helpers import (
     PARTITIONS,
+    PassThrough,
     calibrate,
     covered,
     draw,
@@ -231,3 +232,45 @@ def test_a_class_in_one_fold_gets_probability_0_there(table):
     true = covered(expected, clf.classes_.searchsorted(y))
     assert_allclose(clf.predictor_.conformalizer.scores, 1 - true)
     assert clf.predict_proba(X).shape == (1500, 5)
+
+
+def test_rows_are_covered_when_each_fold_is_one_person():
+    rng, runs = np.random.default_rng(0), []
+
+    def sample(n_people):
+        frequent = np.arange(n_people) % 6 == 0
+        people = np.arange(n_people).repeat(np.where(frequent, 30, 2))
+        return *draw(rng, len(people), groups=9 * frequent[people])[:2], people
+
+    for _ in range(15):
+        (proba, y, people), (new, y_new, _) = sample(48), sample(120)
+        clf = FairConformalClassifier(PassThrough(5), cv=LeaveOneGroupOut())
+        mask = clf.fit(proba, y, groups=people).predict_mask(new)
+        # The folds' models are all the same, so they must act as one.
+        assert_array_equal(mask, calibrate(proba, y, None, people).predict_mask(new))
+        runs.append(covered(mask, y_new).mean())
+    assert np.mean(runs) > 0.9 - margin(runs)
+
+
+def test_a_search_that_kept_the_groups_to_itself_is_refused():
+    X, y, people = visits(np.random.default_rng(0), 100)
+    search = GridSearchCV(FairConformalClassifier(GaussianNB()), {}, cv=GroupKFold(2))
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        predict_mask(search.fit(X, y, groups=people), X)
+    assert predict_mask(search.set_params(cv=2).fit(X, y), X).shape == (500, 3)
+
+
+def test_a_comparison_hands_the_groups_to_an_inner_search():
+    X, y, people = visits(np.random.default_rng(0), 100)
+    inner = GridSearchCV(GaussianNB(), {}, cv=GroupKFold(2))
+    table = compare_partitions(
+        inner,
+        X,
+        y,
+        "marginal",
+        sensitive_features=y,
+        groups=people,
+        progress=False,
+        random_state=0,
+    )
+    assert table["coverage"][0] > 0.9 - 4 * np.sqrt(0.18 / 30 / 20)

@@ -21,7 +21,7 @@ from fair_mapie._inputs import (
     encode_labels,
     make_generator,
 )
-from fair_mapie._models import Models, is_prefit
+from fair_mapie._models import Models, is_prefit, takes_groups
 from fair_mapie._people import read_people, take_people
 from fair_mapie._splitting import Splits, split_once
 from fair_mapie._training import train
@@ -124,7 +124,7 @@ def compare_partitions(
     ]
     read_by = [core.read_groups(attributes, count_rows(X)) for core in cores]
     rng, people = make_generator(random_state), read_people(groups, count_rows(X))
-    classes, rows, proba = _hold_out(estimator, X, y, people, train_size, rng)
+    classes, rows, proba = _hold_out(estimator, X, y, groups, people, train_size, rng)
     order, y = category_order(y), encode_labels(y, classes)
     if len(y) != count_rows(X):
         raise ValueError(f"X has {count_rows(X)} rows, but y has {len(y)}.")
@@ -181,6 +181,7 @@ def _hold_out(
     estimator: Any,
     X: Data,
     y: Data,
+    groups: Data,
     people: Ints | None,
     train_size: float,
     rng: np.random.Generator,
@@ -196,5 +197,8 @@ def _hold_out(
         return models.classes, np.arange(count_rows(X)), models.predict_each(X)[0]
     check_target(X, y)
     training, rows = split_once(people, count_rows(X), train_size, "train_size", rng)
-    trained = train(estimator, X, y, None, {}, Splits([training], [rows]))
+    params = (
+        {"groups": groups} if groups is not None and takes_groups(estimator) else {}
+    )
+    trained = train(estimator, X, y, None, params, Splits([training], [rows]))
     return trained.models.classes, rows, trained.proba

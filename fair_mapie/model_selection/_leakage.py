@@ -8,6 +8,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction import text
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 # These tame the outliers of the calibration rows, but not those of new rows.
 SPREAD_SCALERS = {
@@ -15,7 +16,15 @@ SPREAD_SCALERS = {
     preprocessing.MinMaxScaler,
     preprocessing.StandardScaler,
 }
-# In simulation, they lose about a tenth of this share in coverage.
+# A calibration row's own rare words count in its norm, and a new row's are dropped.
+_VOCABULARIES = {
+    feature_extraction.DictVectorizer,
+    preprocessing.OneHotEncoder,
+    text.CountVectorizer,
+    text.TfidfVectorizer,
+}
+_NORMS = {preprocessing.Normalizer, text.TfidfTransformer, text.TfidfVectorizer}
+# In simulation, either kind loses up to a tenth of this share in coverage.
 MAX_DOMINANT_SHARE = 0.05
 # Each learns at most a few numbers for each column, and none reads the labels. The
 # tests simulate them all on wide data. A subclass may do anything, so types must match.
@@ -50,13 +59,19 @@ def find_unsafe_step(steps: list[Any]) -> str | None:
     )
 
 
-def check_no_leakage(steps: list[Any], dominant_share: float) -> None:
+def check_no_leakage(steps: list[Any], model: Any, dominant_share: float) -> None:
     """Refuse steps that were fitted on the calibration rows, unless they are safe."""
     name, cause = find_unsafe_step(steps), ""
-    scalers = [kind for kind in _kinds(steps) if kind in SPREAD_SCALERS]
-    if name is None and scalers and dominant_share > MAX_DOMINANT_SHARE:
-        name = scalers[0].__name__
-        cause = f" and {dominant_share:.0%} of the rows set some column's scale alone,"
+    kinds = list(_kinds(steps))
+    if name is None and kinds and dominant_share > MAX_DOMINANT_SHARE:
+        normalizes = not _NORMS.isdisjoint(
+            [*kinds, *map(type, model.get_params().values())]
+        )
+        risky = SPREAD_SCALERS | (_VOCABULARIES if normalizes else set())
+        name = next((kind.__name__ for kind in kinds if kind in risky), None)
+        cause = (
+            f" and {dominant_share:.0%} of the rows have a column nearly to themselves,"
+        )
     if name is not None:
         raise ValueError(
             f"The Pipeline's {name} was fitted on all rows of X, the calibration rows "
@@ -66,6 +81,20 @@ def check_no_leakage(steps: list[Any], dominant_share: float) -> None:
             "fair_mapie.conformalize(pipeline, X_new, y_new) on rows that it hasn't "
             "seen."
         )
+
+
+def check_people_arrived(searches: list[Any]) -> None:
+    """Refuse a search that splits by people, around an estimator that didn't."""
+    for search in searches:
+        if get_routing_for_object(getattr(search, "cv", None)).consumes(
+            "split", ["groups"]
+        ):
+            raise ValueError(
+                f"The search splits by groups, with {type(search.cv).__name__}, but "
+                "the estimator never got them. It calibrated on people whom its model "
+                "knew, and would cover new people too little. Call "
+                "sklearn.set_config(enable_metadata_routing=True), and fit again."
+            )
 
 
 def _kinds(steps: list[Any]) -> Iterator[type]:

@@ -17,7 +17,11 @@ from fair_mapie._memory import reusing_predictions
 from fair_mapie._predictor import Predictor, Transform, get_predictor
 from fair_mapie._split_conformal import FairSplitConformalClassifier
 from fair_mapie._typing import Bools, Data
-from fair_mapie.model_selection._leakage import check_no_leakage, find_unsafe_step
+from fair_mapie.model_selection._leakage import (
+    check_no_leakage,
+    check_people_arrived,
+    find_unsafe_step,
+)
 
 Conformal: TypeAlias = FairConformalClassifier | FairSplitConformalClassifier
 EstimatorT = TypeVar("EstimatorT")
@@ -136,7 +140,7 @@ def conformalize(
     >>> predict_mask(pipe, X).shape
     (150, 3)
     """
-    steps, last = unwrap(estimator)
+    steps, last, _ = unwrap(estimator)
     check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
     seen = getattr(getattr(last, "predictor_", None), "fingerprint", None)
     # Such a step may give its own training rows other values in fit than later.
@@ -169,26 +173,30 @@ def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list
 
 def _reach(estimator: Any) -> tuple[Predictor, Transform | None]:
     """Return the conformal classifier's fitted state, and the steps before it."""
-    steps, last = unwrap(estimator)
+    steps, last, searches = unwrap(estimator)
     predictor = get_predictor(last)
     if isinstance(last, FairConformalClassifier) and last.conformalized_in_fit_:
         seen = predictor.fingerprint
-        check_no_leakage(steps, seen.dominant_share if seen else 0)
+        check_no_leakage(steps, last.estimator, seen.dominant_share if seen else 0)
+        if seen and not seen.has_people:
+            check_people_arrived(searches)
     return predictor, partial(_transform, steps) if steps else None
 
 
-def unwrap(estimator: Any) -> tuple[list[Any], Conformal]:
-    """Return the steps before the conformal classifier, and that classifier."""
+def unwrap(estimator: Any) -> tuple[list[Any], Conformal, list[Any]]:
+    """Return the earlier steps, the conformal classifier, and searches around it."""
     if isinstance(estimator, Conformal):
-        return [], estimator
+        return [], estimator, []
     if isinstance(estimator, FrozenEstimator):
         return unwrap(estimator.estimator)
     if isinstance(estimator, Pipeline):
         *steps, final = (step for _, step in estimator.steps)
-        inner_steps, last = unwrap(final)
-        return [s for s in steps if s not in (None, "passthrough")] + inner_steps, last
+        steps = [step for step in steps if step not in (None, "passthrough")]
+        inner_steps, last, searches = unwrap(final)
+        return steps + inner_steps, last, searches
     if hasattr(estimator, "best_estimator_"):
-        return unwrap(estimator.best_estimator_)
+        steps, last, searches = unwrap(estimator.best_estimator_)
+        return steps, last, [estimator, *searches]
     raise TypeError(
         "estimator must be a FairConformalClassifier or FairSplitConformalClassifier, "
         "or a Pipeline, FrozenEstimator or fitted search (with refit) that ends in "

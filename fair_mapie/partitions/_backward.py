@@ -20,7 +20,7 @@ from fair_mapie._inputs import (
     row_blocks,
 )
 from fair_mapie._typing import Bools, Data, Floats, Ints
-from fair_mapie.conformity_scores import BaseScore
+from fair_mapie.conformity_scores import BaseScore, Ordinal
 from fair_mapie.conformity_scores._ranking import round_off_noise
 from fair_mapie.exceptions import SizeCapWarning
 from fair_mapie.partitions._calibration import Calibration
@@ -112,6 +112,11 @@ class Backward(Marginal):
         return "overall" if self.max_size == "auto" else "overall, as an estimate"
 
     def fit(self, calibration: Calibration) -> Self:
+        if isinstance(calibration.score, Ordinal):
+            raise ValueError(
+                "Backward gives the most probable labels whatever the score, so its "
+                "sets would have holes. Use the ordinal score with another partition."
+            )
         if calibration.folds is not None:
             # Labels that different folds rank highly would together pass the cap.
             condition = ", from the folds' own models: nothing is proved for their mean"

@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import copy
+from functools import reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.exceptions import SmallCellWarning
 from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import ScoreTable, p_value, rows_needed
+from fair_mapie.partitions._ranks import ScoreTable, p_values, rows_needed
 
 
 class BasePartition(BaseEstimator, ABC):
@@ -184,7 +185,8 @@ class BasePartition(BaseEstimator, ABC):
             return np.broadcast_to(cells, block.shape)
 
         y, cells = calibration.y[rows], np.empty(len(rows), dtype=np.intp)
-        for part, block in row_blocks(proba, rows, checked=True):
+        subset = None if len(rows) == len(proba) else rows
+        for part, block in row_blocks(proba, subset, checked=True, scale=4):
             cells[part] = cells_of(block, rows[part])[np.arange(len(block)), y[part]]
         head = read_rows(proba[:8])
         check_row_by_row(
@@ -329,9 +331,11 @@ class BasePartition(BaseEstimator, ABC):
                     self.select_labels(block, groups[rows], score, out)
                     votes += out
                 np.greater_equal(2 * votes, len(blocks), out=out)
-            for mask in () if self.allow_empty_ else out:
-                empty = np.flatnonzero(count_labels(mask) == 0)
-                mask[empty, np.sum([b[empty] for b in blocks], axis=0).argmax(1)] = True
+            if not self.allow_empty_:
+                # At every level, so that sets still nest.
+                empty = np.flatnonzero(count_labels(out[self.levels_.argmin()]) == 0)
+                top = np.sum([block[empty] for block in blocks], axis=0).argmax(axis=1)
+                out[:, empty, top] = True
 
         for_each_block(fill, probas, n_jobs)
         return masks.transpose(1, 2, 0)
@@ -406,14 +410,8 @@ class BasePartition(BaseEstimator, ABC):
             rule.compare_scores(block, groups, score)
             for rule, block in zip(rules, blocks, strict=True)
         ]
-        p = np.zeros(blocks[0].shape)
-        for by_fold in zip(*comparisons, strict=True):
-            at_least, count = np.zeros(p.shape), np.zeros((1, 1), dtype=np.intp)
-            for table, (scores, cells) in zip(tables, by_fold, strict=True):
-                at_least += table.count_at_least(scores, cells)
-                count = count + table.counts[cells]
-            np.maximum(p, p_value(at_least.round(7), count), out=p)
-        return p
+        each = (p_values(tables, by_fold) for by_fold in zip(*comparisons, strict=True))
+        return reduce(np.maximum, each)
 
     def _checked_cells(self, proba: Floats, groups: Ints, n_cells: int) -> Ints:
         cells = np.asarray(self.assign_cells(proba, groups))

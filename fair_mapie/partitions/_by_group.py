@@ -61,7 +61,7 @@ class ByGroup(BasePartition):
 
     @property
     def proved_across_folds(self) -> bool:
-        return self._overlapping is None
+        return type(self) is ByGroup and self._overlapping is None
 
     def describe_guarantee(self) -> str:
         return "in each group"
@@ -76,6 +76,8 @@ class ByGroup(BasePartition):
         return groups[:, None]
 
     def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
+        if calibration.groups.ndim == 1:
+            return super().tabulate_scores(calibration, rows)
         scores, groups = calibration.scores[rows], calibration.groups[rows]
         return calibration.tabulate(rows, scores, groups, len(self.groups_))
 
@@ -98,8 +100,7 @@ class ByGroup(BasePartition):
     def compare_scores(
         self, proba: Floats, groups: Ints, score: BaseScore
     ) -> Iterator[tuple[Floats, Ints]]:
-        scores = score.checked_scores(proba)
         if not self.blind:
-            yield scores, groups[:, None]
-        for group in range(len(self.groups_) if self.blind else 0):
-            yield scores, np.array([[group]])
+            return super().compare_scores(proba, groups, score)
+        scores = score.checked_scores(proba)
+        return ((scores, np.array([[cell]])) for cell in range(len(self.cells_)))

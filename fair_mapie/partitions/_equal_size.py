@@ -12,7 +12,11 @@ from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import ScoreTable, rows_needed
+from fair_mapie.partitions._ranks import (
+    ScoreTable,
+    rows_for_steady_threshold,
+    rows_needed,
+)
 from fair_mapie.partitions._remaining_gap import check_remaining_gap
 from fair_mapie.partitions._size_curves import SizeCurves
 from fair_mapie.partitions._size_offsets import SizeOffsets
@@ -54,7 +58,8 @@ class EqualSetSize(BasePartition):
         The gap in mean size to expect on new rows, sampling error included. If most of
         the gap stays, :class:`~fair_mapie.exceptions.SizeGapWarning` is raised.
     thresholds_ : ndarray of shape (n_groups, n_levels)
-        Each group's threshold, or the median where its rows have their own.
+        Each group's threshold, or the median where rows have their own; if `blind`,
+        that of all rows.
         :class:`BasePartition` lists the rest.
 
     Examples
@@ -134,7 +139,7 @@ class EqualSetSize(BasePartition):
             rows,
             blind=self.blind,
             per_group=self._per_group,
-            max_gap=0 if self._own_sizes else self.max_gap,
+            max_gap=self.max_gap,
         )
 
     def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
@@ -166,8 +171,6 @@ class EqualSetSize(BasePartition):
         if self._own_sizes:
             self._sizes = np.maximum(self.needed_sizes_, common - self._slack)
         self.counts_ = table.counts[:-1]
-        if not self._per_group:
-            self.counts_ = np.full(len(self.groups_), table.counts[-1])
 
         if isinstance(self._scale, SizeCurves):
             self.thresholds_ = self._scale.to_thresholds(self._sizes)
@@ -203,14 +206,14 @@ class EqualSetSize(BasePartition):
 
     @property
     def _slack(self) -> float:
-        """How far below the common size such a group may stay."""
-        return min(self.max_gap, 2 * len(self.classes_)) if self._own_sizes else 0
+        """How far below the common size a group may stay. Offsets need no slack."""
+        has_slack = self._per_group and isinstance(self._scale, SizeCurves)
+        return min(self.max_gap, 2 * len(self.classes_)) if has_slack else 0
 
     @property
     def _enough(self) -> int:
-        # With fewer rows a group's quantile is its very largest score, and one outlier
-        # would set everyone's size.
-        return 2 * rows_needed(self.levels_.max()) + 1
+        # With fewer rows, one outlier would set everyone's size.
+        return rows_for_steady_threshold(self.levels_.max())
 
     def _has_curves(self, calibration: Calibration) -> bool:
         """Tell whether one threshold for each group can do the job."""
@@ -219,18 +222,18 @@ class EqualSetSize(BasePartition):
 
     def _spare_tiny_groups(self, calibration: Calibration, rows: Ints) -> Ints:
         """Learn nothing from tiny groups, so that all their rows can calibrate."""
-        given, spared = rows, None
-        while True:
-            cells = self.assign_cells(calibration.proba, calibration.groups[rows])
-            scores = calibration.scores[rows]
-            counts = calibration.tabulate(rows, scores, cells, len(self.groups_)).counts
-            tiny = counts < self._enough
-            spared = spared or (given, tiny)
-            # Repeated, or which other groups count as tiny would depend on those rows.
-            if (kept := ~tiny[cells].any(axis=1)).all():
-                self._spared = spared
-                return rows
-            rows = rows[kept]
+        cells = self.assign_cells(calibration.proba, calibration.groups)
+
+        def find_tiny(rows: Ints) -> Bools:
+            scores, n_groups = calibration.scores[rows], len(self.groups_)
+            table = calibration.tabulate(rows, scores, cells[rows], n_groups)
+            return table.counts < self._enough
+
+        self._spared = rows, find_tiny(rows)
+        # Repeated, or which other groups count as tiny would depend on those rows.
+        while (dropped := find_tiny(rows)[cells[rows]].any(axis=1)).any():
+            rows = rows[~dropped]
+        return rows
 
     def _choose_leaders(self, counts: Ints) -> Ints:
         """Return the cells whose needs set the common size, the same at all levels."""
@@ -258,6 +261,6 @@ class EqualSetSize(BasePartition):
         cells = self.assign_cells(calibration.proba, calibration.groups)
         medians = np.where(np.isinf(self._sizes), np.inf, np.nan)
         for group in np.unique(cells):
-            own = by_row[(cells == group).any(axis=1)]
+            own = by_row[(cells == group).any(axis=1) | self.blind]
             medians[group] = np.quantile(own, 0.5, axis=0, method="higher")
         return medians

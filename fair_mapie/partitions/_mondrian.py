@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fair_mapie._typing import Bools, Floats, Ints
-from fair_mapie.conformity_scores import BaseScore
+from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import ScoreTable
 
 MAX_CELLS = 1_000_000
 
@@ -32,21 +29,15 @@ class Marginal(BasePartition):
     0  all               0.9     38   0...
     """
 
-    proved_across_folds = True
+    @property
+    def proved_across_folds(self) -> bool:
+        return type(self) is Marginal
 
     def get_cells(self) -> list[Any]:
         return ["all"]
 
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         return np.zeros((1, 1), dtype=np.intp)
-
-    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
-        return calibration.tabulate(rows, calibration.scores[rows], 0 * rows, 1)
-
-    def select_labels(
-        self, proba: Floats, groups: Ints, score: BaseScore, out: Bools
-    ) -> None:
-        score.select(proba, self.thresholds_.reshape(-1, 1, 1), out)
 
     def describe_guarantee(self) -> str:
         return "overall"
@@ -69,17 +60,15 @@ class ByLabel(BasePartition):
     (10, 1)
     """
 
-    proved_across_folds = True
+    @property
+    def proved_across_folds(self) -> bool:
+        return type(self) is ByLabel
 
     def get_cells(self) -> list[Any]:
         return self.classes_
 
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         return np.arange(proba.shape[1])[None, :]
-
-    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
-        scores, y = calibration.scores[rows], calibration.y[rows]
-        return calibration.tabulate(rows, scores, y, len(self.classes_))
 
     def describe_guarantee(self) -> str:
         return "for each label"
@@ -106,7 +95,10 @@ class ByGroupAndLabel(BasePartition):
     """
 
     uses_groups = True
-    proved_across_folds = True
+
+    @property
+    def proved_across_folds(self) -> bool:
+        return type(self) is ByGroupAndLabel
 
     def get_cells(self) -> list[Any]:
         return list(product(self.groups_, self.classes_))
@@ -114,11 +106,6 @@ class ByGroupAndLabel(BasePartition):
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         n_classes = proba.shape[1]
         return (groups * n_classes)[:, None] + np.arange(n_classes)
-
-    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
-        n_classes, scores = len(self.classes_), calibration.scores[rows]
-        cells = calibration.groups[rows] * n_classes + calibration.y[rows]
-        return calibration.tabulate(rows, scores, cells, len(self.groups_) * n_classes)
 
     def check_settings(self, n_classes: int, n_groups: int) -> None:
         if n_groups * n_classes > MAX_CELLS:

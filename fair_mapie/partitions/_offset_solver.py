@@ -38,7 +38,7 @@ class OffsetProblem:
         self._centres = features.mean(axis=0)
         self._design = np.column_stack([np.ones(n_rows), features - self._centres])
         self._penalty = _RIDGE * np.cov(self._design.T, bias=True)
-        _, first, cells, counts = np.unique(
+        self._present, first, cells, counts = np.unique(
             groups, return_index=True, return_inverse=True, return_counts=True
         )
         rows, cells = np.arange(n_rows).repeat(n_attributes), cells.ravel()
@@ -49,15 +49,22 @@ class OffsetProblem:
         if per_group:
             self._covered = np.split(rows[np.argsort(cells)], counts.cumsum()[:-1])
 
-    def solve(self, level: float, max_gap: float) -> tuple[float, Floats]:
-        """Return the intercept of the thresholds, and the features' weights."""
+    def solve(
+        self, level: float, max_gap: float, by_group: bool
+    ) -> tuple[float, Floats]:
+        """Return the intercept of the thresholds, and the features' weights.
+
+        A large `max_gap` gives one threshold for all. With `by_group`, it gives each
+        group the same coverage; the first features are then the groups' indicators.
+        """
         weights = np.zeros(self._design.shape[1])
         # Offsets change the size that coverage takes, so it is set a second time.
         for _ in range(2):
             weights = self._descend(self._covering(weights, level))
         # The smallest share of the offsets that is within the gap, or else the best.
         # Where the features reveal nothing, that keeps the offsets from doing harm.
-        shrunk = [self._covering(share * weights, level) for share in _SHARES]
+        start = self._equal_coverage(level) if by_group else 0 * weights
+        shrunk = [self._covering(start + s * (weights - start), level) for s in _SHARES]
         weights = min(shrunk, key=lambda w: max(self._gap(w), max_gap))
         return weights[0] - self._centres @ weights[1:], weights[1:]
 
@@ -66,6 +73,16 @@ class OffsetProblem:
         needs = self._true - self._design[:, 1:] @ weights[1:]
         intercept = max(np.quantile(needs[rows], level) for rows in self._covered)
         return np.append(intercept, weights[1:])
+
+    def _equal_coverage(self, level: float) -> Floats:
+        """Shift each group in turn to its own quantile."""
+        weights, needs = np.zeros(self._design.shape[1]), self._true.copy()
+        for _ in range(_MAX_STEPS):
+            for group, rows in zip(self._present, self._covered, strict=True):
+                shift = np.quantile(needs[rows], level)
+                weights[1 + group] += shift
+                needs[rows] -= shift
+        return weights
 
     def _gap(self, weights: Floats) -> float:
         mask = self._scores <= (self._design @ weights)[:, None]

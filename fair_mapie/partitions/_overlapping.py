@@ -7,7 +7,7 @@ from scipy.optimize import linprog
 
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import ScoreTable, row_weights
+from fair_mapie.partitions._ranks import ScoreTable, person_weights
 
 # Scores this close may be put in either order by the solver.
 _PRECISION = 1e-10
@@ -41,7 +41,9 @@ class OverlappingThresholds:
         )
         weightings: Floats = np.ones((1, n_rows))
         if calibration.people is not None:
-            weightings = row_weights(np.zeros(n_rows, int), 1, calibration.people)[1]
+            # As in `ScoreTable`: all people weigh the same, and so do all rows.
+            _, shares = person_weights(np.zeros(n_rows, int), 1, calibration.people)
+            weightings = np.array([shares, np.full(n_rows, shares.mean())])
         self._programmes = [
             [(w, *self._locate(w, level)) for w in weightings] for level in self._levels
         ]

@@ -1,7 +1,8 @@
 """The rank rule, on which every guarantee rests."""
 
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from math import ceil
 
 import numpy as np
@@ -34,9 +35,29 @@ def rows_needed(level: float) -> int:
     return ceil(fraction / (1 - fraction))
 
 
-def p_value(at_least: Floats, count: Ints) -> Floats:
-    """Return (1 + the scores that are at least as large) / (their count + 1)."""
-    p = (1 + at_least) / (1 + count)
+def rows_for_steady_threshold(level: float) -> int:
+    """Return the smallest count whose threshold is not its very largest score."""
+    return 2 * rows_needed(level) + 1
+
+
+def p_values(
+    tables: Sequence["ScoreTable"], comparisons: Iterable[tuple[Floats, Ints]]
+) -> Floats:
+    """Return (1 + the scores that are at least as large) / (their count + 1).
+
+    Each fold has a table, and new scores with their cells in it. People count once.
+    The tail is the larger of those with equal weight for each person and for each row,
+    since those with many rows may be the hardest to cover, or the easiest.
+    """
+    parts = [
+        (*table.count_at_least(scores, cells), table.counts[cells], table.sizes[cells])
+        for table, (scores, cells) in zip(tables, comparisons, strict=True)
+    ]
+    people, rows, n_people, n_rows = (
+        reduce(np.add, p) for p in zip(*parts, strict=True)
+    )
+    tail = np.maximum(people, rows * (n_people / np.maximum(n_rows, 1))).round(7)
+    p = (1 + tail) / (1 + n_people)
     # In floats, 0.1 > 1 - 0.9. This keeps `p > 1 - level` false where they are equal.
     return np.where(p < 1, p - 2 * np.finfo(np.float64).eps, 1)
 
@@ -48,22 +69,15 @@ def count_below(ordered: Floats | Ints, values: Floats | Ints) -> Ints:
     return counts
 
 
-def row_weights(cells: Ints, n_cells: int, people: Ints) -> tuple[Ints, Floats]:
-    """Return the people in each cell, and two ways to share that weight among rows.
-
-    In the first all people weigh the same, and in the second all rows. Sets satisfy
-    both, since those with many rows may be the hardest to cover, or the easiest.
-    """
+def person_weights(cells: Ints, n_cells: int, people: Ints) -> tuple[Ints, Floats]:
+    """Return the people in each cell, and each row's share of its person there."""
     _, first, pair, n_own = np.unique(
         people.astype(np.int64) * n_cells + cells,
         return_index=True,
         return_inverse=True,
         return_counts=True,
     )
-    counts = np.bincount(cells[first], minlength=n_cells)
-    return counts, np.array(
-        [1 / n_own[pair], counts[cells] / np.bincount(cells)[cells]]
-    )
+    return np.bincount(cells[first], minlength=n_cells), 1 / n_own[pair]
 
 
 class ScoreTable:
@@ -84,6 +98,8 @@ class ScoreTable:
     ----------
     counts : ndarray of shape (n_cells,)
         The number of people in each cell.
+    sizes : ndarray of shape (n_cells,)
+        The number of rows in each cell.
 
     Examples
     --------
@@ -102,17 +118,17 @@ class ScoreTable:
         # A stable sort of small integers is a radix sort.
         narrow = cells[order].astype(np.min_scalar_type(n_cells))
         self._places = np.argsort(narrow, kind="stable")
-        self._sizes = np.bincount(cells, minlength=n_cells)
-        self.counts: Ints = self._sizes
-        self._starts = self._sizes.cumsum() - self._sizes
+        self.sizes = np.bincount(cells, minlength=n_cells)
+        self.counts: Ints = self.sizes
+        self._starts = self.sizes.cumsum() - self.sizes
         # For each score in the order of the cells, the weight before it in its cell.
         self._before: Floats | None = None
         if people is not None:
-            self.counts, weights = row_weights(cells, n_cells, people)
-            weights = weights[:, order[self._places]]
-            sums = weights.cumsum(axis=1, dtype=np.longdouble) - weights
-            sums -= sums[:, np.repeat(self._starts, self._sizes)]
-            self._before = sums.min(axis=0).astype(np.float64).round(8)
+            self.counts, weights = person_weights(cells, n_cells, people)
+            weights = weights[order[self._places]]
+            sums = weights.cumsum(dtype=np.longdouble) - weights
+            sums -= sums[np.repeat(self._starts, self.sizes)]
+            self._before = sums.astype(np.float64).round(8)
 
     def thresholds(self, levels: Floats) -> Floats:
         """Return each cell's ceil((n + 1) * level)-th smallest score.
@@ -130,12 +146,13 @@ class ScoreTable:
         thresholds = np.full((len(self.counts), len(levels)), np.inf)
         for column, level in zip(thresholds.T, levels, strict=True):
             required = required_rank(self.counts, level)
-            if self._before is None:
-                ranks = np.ceil(required).astype(np.intp)
-            else:
-                ranks = np.bincount(
-                    self._cells[self._before < required[self._cells]],
-                    minlength=len(required),
+            ranks = np.ceil(required).astype(np.intp)
+            if self._before is not None:
+                within = self._cells[self._before < required[self._cells]]
+                by_row = required * self.sizes / np.maximum(self.counts, 1)
+                ranks = np.maximum(
+                    np.bincount(within, minlength=len(ranks)),
+                    np.ceil(by_row.round(7)).astype(np.intp),
                 )
             finite = (required <= self.counts) & (self.counts > 0)
             places = self._places[(self._starts + ranks - 1)[finite]]
@@ -157,10 +174,10 @@ class ScoreTable:
         quantiles : ndarray of shape (n_described, n_shares)
             The nearest scores.
         """
-        places = np.rint(shares * (self._sizes[cells, None] - 1)).astype(np.intp)
+        places = np.rint(shares * (self.sizes[cells, None] - 1)).astype(np.intp)
         return self._pooled[self._places[self._starts[cells, None] + places]]
 
-    def count_at_least(self, scores: Floats, cells: Ints) -> Floats:
+    def count_at_least(self, scores: Floats, cells: Ints) -> tuple[Floats | Ints, Ints]:
         """Count the calibration scores that are at least as large as new ones.
 
         Parameters
@@ -172,25 +189,28 @@ class ScoreTable:
 
         Returns
         -------
-        counts : ndarray of shape (n_samples, n_classes)
-            In people, so not always whole.
+        people : ndarray of shape (n_samples, n_classes)
+            The count in people, which need not be whole.
+        rows : ndarray of shape (n_samples, n_classes)
+            The count in rows.
         """
         lowest, starts = scores - TOLERANCE, self._starts[cells]
         if cells.size == 1:
-            own = self._places[starts.item() :][: self._sizes[cells].item()]
+            own = self._places[starts.item() :][: self.sizes[cells].item()]
             n_lower = count_below(self._pooled[own], lowest)
         else:
             keys = cells.astype(np.int64) * len(self._pooled)
             n_lower = count_below(self._keys, keys + count_below(self._pooled, lowest))
             n_lower -= starts
+        rows = self.sizes[cells] - n_lower
         if self._before is None:
-            return (self.counts[cells] - n_lower).astype(np.float64)
+            return rows, rows
         before = np.append(self._before, 0)[starts + n_lower]
-        return np.where(n_lower < self._sizes[cells], self.counts[cells] - before, 0)
+        return np.where(rows > 0, self.counts[cells] - before, 0), rows
 
     @cached_property
     def _cells(self) -> Ints:
-        return np.repeat(np.arange(len(self._sizes)), self._sizes)
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @cached_property
     def _keys(self) -> Ints:

@@ -11,7 +11,7 @@ from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import row_weights, rows_needed
+from fair_mapie.partitions._ranks import person_weights, rows_for_steady_threshold
 from fair_mapie.partitions._size_curves import sample_rows
 
 # A gap below this many labels is not worth a warning.
@@ -77,7 +77,9 @@ class _GroupSizes:
             n_rows = np.bincount(column)
             counts: Ints = n_rows
             if calibration.people is not None:
-                counts = row_weights(column, len(counts), calibration.people[rows])[0]
+                counts = person_weights(column, len(counts), calibration.people[rows])[
+                    0
+                ]
             present = counts > 0
             means, squares = (
                 np.array([np.bincount(column, s)[present] for s in values])
@@ -86,7 +88,7 @@ class _GroupSizes:
             )
             counts = counts[present]
             errors = np.sqrt((squares - means**2).clip(0) / counts)
-            large = counts > 2 * rows_needed(calibration.levels.max())
+            large = counts >= rows_for_steady_threshold(calibration.levels.max())
             self._attributes.append((means, errors, large))
 
     def gap(self) -> Floats:

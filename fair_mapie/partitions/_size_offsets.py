@@ -67,7 +67,11 @@ class SizeOffsets:
         true = self._to_odds(calibration.scores[rows])
         problem = OffsetProblem(features, groups, odds, true, per_group)
         intercepts, weights = zip(
-            *(problem.solve(level, max_gap) for level in levels), strict=True
+            *(
+                problem.solve(level, max_gap, per_group and not blind)
+                for level in levels
+            ),
+            strict=True,
         )
         self._intercepts, by_feature = np.array(intercepts), np.transpose(weights)
         if blind:

@@ -31,6 +31,8 @@ def test_agrees_with_the_definition_and_covers_without_holes(tied):
     assert covered(mask, y[1::2]).mean() > 0.9 - coverage_margin(0.9, 1000, 1000)
     assert not has_holes(mask)
     assert has_holes(calibrate(proba, y).predict_mask(proba))
+    with pytest.raises(ValueError, match="would have holes"):
+        calibrate(proba, y, conformity_score="ordinal", partition="backward")
 
 
 def test_the_order_comes_from_the_setting_the_categories_or_the_numbers(table):

@@ -125,6 +125,8 @@ def test_a_model_that_takes_gaps_gets_the_users_labels(table):
     y[0] = 1
     model = LogisticRegression(class_weight={0: 1, 2: 1, 3: 1e4, 4: 1}, max_iter=999)
     assert np.mean(FairConformalClassifier(model).fit(X, y).predict(X) == 3) > 0.9
+    with pytest.raises(ValueError, match="class_weight"):
+        FairConformalClassifier(LogisticRegression(class_weight={1: 50})).fit(X, y)
 
 
 @pytest.mark.parametrize("one_hot", [False, True])

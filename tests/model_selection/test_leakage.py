@@ -4,9 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import (
+    CountVectorizer,
+    TfidfTransformer,
+    TfidfVectorizer,
+)
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 from fair_mapie import FairConformalClassifier, predict_mask
 from fair_mapie.model_selection._leakage import SAFE_STEPS, SPREAD_SCALERS
@@ -59,18 +64,24 @@ SPECIAL = {
     "PolynomialFeatures": (lambda rng, y: numbers(rng, y, 27), {}),
     "SimpleImputer": (with_gaps, {}),
     "TfidfTransformer": (counts, {}),
-    "TfidfVectorizer": (texts, {}),
+    "TfidfVectorizer": (
+        lambda rng, y: [" ".join(f"w{c}" for c in row) for row in codes(rng, y) % 130],
+        {},
+    ),
 }
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-def simulate(steps, make, predict=predict_mask):
+def simulate(steps, make, predict=predict_mask, model=None, score="lac"):
     rng, runs = np.random.default_rng(0), []
     for seed in range(15):
         y = rng.integers(3, size=2 * N_ROWS)
         X = make(rng, y)
         clf = FairConformalClassifier(
-            LogisticRegression(max_iter=30), conformalize_size=0.5, random_state=seed
+            model or LogisticRegression(max_iter=30),
+            conformity_score=score,
+            conformalize_size=0.5,
+            random_state=seed,
         )
         pipe = make_pipeline(*steps, clf).fit(X[:N_ROWS], y[:N_ROWS])
         runs.append(covered(predict(pipe, X[N_ROWS:]), y[N_ROWS:]).mean())
@@ -82,9 +93,10 @@ def unchecked(pipe, X):
 
 
 @pytest.mark.parametrize("kind", sorted(SAFE_STEPS, key=str), ids=lambda k: k.__name__)
-def test_a_listed_step_keeps_coverage(kind):
+@pytest.mark.parametrize("score", ["lac", "aps"])
+def test_a_listed_step_keeps_coverage(kind, score):
     make, params = SPECIAL.get(kind.__name__, (numbers, {}))
-    assert simulate([kind(**params)], make)
+    assert simulate([kind(**params)], make, score=score)
 
 
 def test_pca_loses_coverage_and_is_refused():
@@ -105,5 +117,27 @@ def test_a_scaler_is_refused_where_outliers_make_it_lose_coverage(kind):
 
     assert not simulate([kind()], heavy, unchecked)
     for step in (kind(), kind().set_output(transform="pandas")):
-        with pytest.raises(ValueError, match="set some column's scale alone"):
+        with pytest.raises(ValueError, match="a column nearly to themselves"):
             simulate([step], lambda rng, y: pd.DataFrame(heavy(rng, y)))
+
+
+def test_a_vocabulary_is_refused_where_rare_words_shrink_the_rows():
+    def rare_words(rng, y):
+        common = 3 * rng.integers(3, size=(len(y), 6)) + np.where(
+            rng.random((len(y), 6)) < 0.2, y[:, None], rng.integers(3, size=(len(y), 6))
+        )
+        words = np.hstack([common, rng.integers(9, 10**6, size=(len(y), 12))])
+        return [" ".join(f"w{word}" for word in row) for row in words]
+
+    model = LogisticRegression(C=100)
+    assert not simulate([TfidfVectorizer()], rare_words, unchecked, model, "aps")
+    assert simulate([CountVectorizer()], rare_words, model=model, score="aps")
+    for steps, inner in [
+        ([TfidfVectorizer()], model),
+        ([CountVectorizer(), Normalizer()], model),
+        ([CountVectorizer()], make_pipeline(TfidfTransformer(), model)),
+    ]:
+        with pytest.raises(
+            ValueError, match="Vectorizer.*a column nearly to themselves"
+        ):
+            simulate(steps, rare_words, model=inner)

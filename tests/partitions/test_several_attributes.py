@@ -162,10 +162,8 @@ def test_max_gap_runs_from_equal_sizes_to_no_adjustment(guarantee, intersect):
     assert half[0] > sizes(EqualSetSize(guarantee, intersect=intersect))[0]
     if intersect and guarantee == "per_group":
         assert_array_equal(free[1], plain[1])
-    elif guarantee == "marginal":
-        assert free[0] == pytest.approx(plain[0], abs=noise)
-    else:
-        assert free[0] > half[0]
+    assert free[0] == pytest.approx(plain[0], abs=2 * noise)
+    assert free[1].mean() == pytest.approx(plain[1].mean(), abs=noise)
 
 
 def test_a_blind_rule_warns_if_two_classes_reveal_too_little(adult):
@@ -283,3 +281,13 @@ def test_blind_offsets_with_1000_classes():
     assert covered(clf.predict_mask(proba), y).mean() == pytest.approx(
         0.9, abs=4 * np.sqrt(0.09 / 200)
     )
+
+
+@ignore_small_cells
+def test_overlapping_thresholds_nest_where_regression_quantiles_cross():
+    for seed in range(5):
+        rows = people(np.random.default_rng(seed), 60)
+        clf = calibrate(
+            *rows, partition=GIBBS, confidence_level=np.linspace(0.5, 0.8, 7)
+        )
+        assert np.all(np.diff(clf.partition_.thresholds_) >= 0)

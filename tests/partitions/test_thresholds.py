@@ -3,7 +3,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fair_mapie.exceptions import SmallCellWarning
-from fair_mapie.partitions import BasePartition, ByGroup
+from fair_mapie.partitions import (
+    BasePartition,
+    ByGroup,
+    ByGroupAndLabel,
+    ByLabel,
+    Marginal,
+)
 from fair_mapie.partitions._ranks import required_rank, rows_needed
 from tests.helpers import calibrate, coverage_margin, covered, draw
 
@@ -66,3 +72,25 @@ def test_a_users_partition_covers_in_each_cell():
 def test_bad_partitions_are_refused(partition, message):
     with pytest.raises((ValueError, TypeError), match=message):
         calibrate(*draw(np.random.default_rng(0), 50), partition=partition)
+
+
+@pytest.mark.parametrize("parent", [Marginal, ByGroup, ByLabel, ByGroupAndLabel])
+def test_a_subclass_of_a_built_in_partition_gets_its_own_cells(parent):
+    class Merged(parent):
+        uses_groups = True
+
+        def get_cells(self):
+            return ["0 and 1", "2"]
+
+        def assign_cells(self, proba, groups):
+            return groups[:, None] // 2
+
+    proba, y, groups = draw(np.random.default_rng(0), 900, n_groups=3)
+    own = calibrate(proba, y, groups, partition=Merged())
+    merged = calibrate(proba, y, groups // 2, partition="by_group")
+    for method in ("predict_mask", "p_values"):
+        assert_array_equal(
+            getattr(own, method)(proba, sensitive_features=groups),
+            getattr(merged, method)(proba, sensitive_features=groups // 2),
+        )
+    assert not own.partition_.proved_across_folds
