@@ -69,6 +69,39 @@ def match_columns(table: Data, labels: list[Any], name: str) -> list[Any] | None
     return None
 
 
+def match_pattern(columns: list[Any], labels: list[Any], name: str) -> list[Any] | None:
+    """Match a header such as "p_dog", "p_cat", which has each label in one pattern."""
+    by_text = {_loose_text(column): column for column in columns}
+    texts = [_loose_text(label) for label in labels]
+    longest = max(texts, key=len, default="")
+    if not longest or not len(set(texts)) == len(labels) == len(by_text) == len(
+        columns
+    ):
+        return None
+    for header in by_text:
+        before, found, after = header.rpartition(longest)
+        if found and all(before + text + after in by_text for text in texts):
+            break
+    else:
+        return None
+    matched = [by_text[before + text + after] for text in texts]
+    numbered = any(
+        list(by_text) == [f"{before}{first + i}{after}" for i in range(len(columns))]
+        for first in (0, 1)
+    )
+    if numbered and matched != columns:
+        raise ValueError(
+            f"The numbers in the columns of {name}, {preview(columns)}, may be "
+            f"positions, or the labels {preview(labels)} in another order. Name each "
+            "column exactly as its label, or pass an array to match by position."
+        )
+    return matched
+
+
+def _loose_text(value: object) -> str:
+    return str(value).casefold().removesuffix(".0")
+
+
 def check_target(X: Data, y: Data) -> list[Any]:
     """Check that y has a label for each row, and return the distinct labels."""
     if y is None:

@@ -13,6 +13,7 @@ from fair_mapie._inputs.labels import (
     check_classes,
     encode_labels,
     match_columns,
+    match_pattern,
     read_labels,
 )
 from fair_mapie._inputs.spelling import check_not_misspelt, check_spellings
@@ -50,7 +51,8 @@ def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | Non
     named = check_classes(pd.Series(columns, dtype=object), "The columns of y_pred")
     if known is None:
         return mask, named
-    if (matched := match_columns(y_pred, known, "y_pred")) is not None:
+    matched = match_columns(y_pred, known, "y_pred")
+    if matched := matched or match_pattern(columns, known, "y_pred"):
         mask = mask[:, [named.index(column) for column in matched]]
     return mask, known
 

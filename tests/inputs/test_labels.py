@@ -184,3 +184,26 @@ def test_lists_of_labels_that_have_one_length_are_not_read_as_a_mask(lists):
         mean_set_size(None, lists)
     assert mean_set_size(None, [set(row) for row in lists]) == len(lists[0])
     assert mean_set_size(None, [[1, 1], [1, 0]]) == 1.5
+
+
+@pytest.mark.parametrize(
+    ("labels", "header"),
+    [
+        (["a", "b", "p"], ["p_a", "p_b", "p_p"]),
+        (["Cat", "Dog", "Eel"], ["P(cat)", "P(dog)", "P(eel)"]),
+        ([0.0, 1.0, 2.0], ["0", "1", "2"]),
+        ([0, 1, 10], ["0.0", "1.0", "10.0"]),
+    ],
+)
+def test_a_header_with_the_labels_in_one_pattern_is_matched_by_name(labels, header):
+    frame = pd.DataFrame(np.eye(3), columns=header)
+    for given in frame, frame[header[::-1]]:
+        assert coverage_score(labels, given, labels=labels) == 1
+
+
+def test_numbers_in_a_header_that_may_be_positions_or_labels_are_refused():
+    frame = pd.DataFrame(np.eye(3)).add_prefix("p")
+    assert coverage_score([0, 1, 2], frame, labels=[0, 1, 2]) == 1
+    assert coverage_score([1, 2, 3], frame, labels=[1, 2, 3]) == 1
+    with pytest.raises(ValueError, match="may be positions"):
+        coverage_score([2, 0, 1], frame, labels=[2, 0, 1])
