@@ -237,3 +237,15 @@ def test_arrays_are_read_by_whole_rows():
     assert score(da.from_array(y, 100)) == covered(mask, y).mean()
     with pytest.raises(ValueError, match="hold different rows"):
         score(da.from_array(y, 101))
+
+
+@pytest.mark.parametrize("columns", ["dose", ["dose", "site"]])
+def test_many_float_categories_are_groups_as_in_pandas(columns):
+    rows = np.arange(300)
+    frame = pd.DataFrame({"a": True, "b": rows % 7 == 0, "site": rows % 4 == 0})
+    frame["dose"] = pd.Categorical(rows % 30 / 10)
+    local, lazy = (
+        metrics.set_size_difference(None, f[["a", "b"]], sensitive_features=f[columns])
+        for f in (frame, dd.from_pandas(frame, npartitions=3))
+    )
+    assert lazy == pytest.approx(local)

@@ -134,28 +134,30 @@ def check_groups_given(sensitive_features: Data) -> None:
         )
 
 
-def encode_groups(sensitive_features: Data, n_rows: int) -> Groups:
+def encode_groups(
+    features: Data, n_rows: int, name: str = "sensitive_features"
+) -> Groups:
     """Encode one column of groups, or the intersection of several."""
-    if isinstance(sensitive_features, Groups):
-        return sensitive_features
-    check_groups_given(sensitive_features)
-    check_aligned(sensitive_features=sensitive_features)
-    columns = _split_columns(sensitive_features)
-    if not columns:
-        raise ValueError("sensitive_features has no columns: pass each row's group.")
-    names = tuple(name for name, _ in columns)
+    if isinstance(features, Groups):
+        return features
+    check_groups_given(features)
+    check_aligned(**{name: features})
+    if not (columns := _split_columns(features, name)):
+        raise ValueError(f"{name} has no columns: pass each row's group.")
+    names = tuple(heading for heading, _ in columns)
     encoded, orders = [], {}
-    for name, column in columns:
+    for heading, column in columns:
         if order := category_order(column):
-            orders[name] = order
-        encoded.append(_in_order(*_encode_column(column, name, n_rows), order))
+            orders[heading] = order
+        where = name if heading is None else f"{name} column {heading!r}"
+        encoded.append(_in_order(*_encode_column(column, where, n_rows), order))
     if len(encoded) == 1:
         return Groups(*encoded[0], names, orders)
     codes: Ints = np.zeros(n_rows, dtype=np.intp)
     keys: list[tuple[Any, ...]] = [()]
     for column_codes, values in encoded:
         width = len(values)
-        codes, pairs = factorize(codes * width + column_codes, "sensitive_features")
+        codes, pairs = factorize(codes * width + column_codes, name)
         keys = [(*keys[pair // width], values[pair % width]) for pair in pairs]
     return Groups(codes, keys, names, orders)
 
@@ -219,7 +221,7 @@ def _select_column(X: Data, column: Any) -> Data:
     return X[column] if column in (names or ()) else safe_indexing(X, column, axis=1)
 
 
-def _split_columns(features: Data) -> list[tuple[Hashable, Data]]:
+def _split_columns(features: Data, name: str) -> list[tuple[Hashable, Data]]:
     if isinstance(features, Mapping):
         return list(features.items())
     if (columns := frame_columns(features)) is not None:
@@ -230,7 +232,7 @@ def _split_columns(features: Data) -> list[tuple[Hashable, Data]]:
         names = [column_name(column) for column in features]
         named = len(features) == 1 or len({*names} - {None}) == len(names)
         return list(zip(names if named else range(len(names)), features, strict=True))
-    table = as_array(features, "sensitive_features")
+    table = as_array(features, name)
     if table.ndim == 2 and table.shape[1] != 1:
         return list(enumerate(table.T))
     return [(None, table)]
@@ -247,8 +249,7 @@ def _in_order(
     return np.argsort(moved)[codes], [keys[i] for i in moved]
 
 
-def _encode_column(values: Data, name: Hashable, n_rows: int) -> tuple[Ints, list[Any]]:
-    where = "sensitive_features" + ("" if name is None else f" column {name!r}")
+def _encode_column(values: Data, where: str, n_rows: int) -> tuple[Ints, list[Any]]:
     codes, keys = factorize(values, where)
     if len(codes) != n_rows:
         raise ValueError(

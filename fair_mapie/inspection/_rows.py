@@ -74,11 +74,7 @@ def _read_control(control_features: Data, n_rows: int) -> Groups | None:
             f"control_features must hold each row's value; got {control_features!r}. "
             "Pass the column itself."
         )
-    try:
-        return encode_groups(control_features, n_rows)
-    except ValueError as error:
-        message = str(error).replace("sensitive_features", "control_features")
-        raise ValueError(message) from None
+    return encode_groups(control_features, n_rows, "control_features")
 
 
 def _read_people(groups: Data, sensitive: Groups) -> Ints | None:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from fair_mapie._dask import compute_partitions, is_lazy
 from fair_mapie._inputs import (
@@ -143,8 +144,11 @@ def _add_up_part(
 
 def _merge(parts: list[Totals]) -> Totals:
     keys = [part.groups.keys[code] for part in parts for code in part.groups.codes]
+    columns = zip(*keys, strict=True) if len(parts[0].groups.names) > 1 else [keys]
+    # As categories: each part has already checked that its values are discrete.
+    attributes = [pd.Series(c, dtype=object).astype("category") for c in columns]
     return Totals.from_rows(
-        encode_groups(keys, len(keys)),
+        encode_groups(dict(enumerate(attributes)), len(keys)),
         np.concatenate([part.strata for part in parts]),
         np.concatenate([part.sums for part in parts]),
         np.concatenate([part.weights for part in parts]),
