@@ -1,6 +1,7 @@
 """Scorers that judge sets, where scikit-learn's judge labels."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import partial
 from inspect import signature
 from typing import Any, Self
@@ -11,16 +12,18 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from fair_mapie._compat import WeightedScorerMixin
 from fair_mapie._inputs import (
+    Groups,
     add_absent_labels,
     check_aligned,
     check_option,
     choose_groups,
+    count_labels,
     encode_groups,
     encode_labels,
     read_labels,
 )
 from fair_mapie._typing import Bools, Data, Ints
-from fair_mapie.metrics import full_set_rate
+from fair_mapie.metrics import full_set_rate, singleton_error_difference
 from fair_mapie.model_selection._pipelines import predict_to_judge
 from fair_mapie.model_selection._summary import METRICS, SCORE_NAMES, call_metric
 
@@ -99,38 +102,10 @@ class SetScorer(WeightedScorerMixin):
         sensitive_features: Data = None,
         sample_weight: Data = None,
     ) -> float | dict[str, float]:
-        groups = choose_groups(X, None, self.sensitive_columns)
-        for_metrics = sensitive_features if groups is None else groups
-        for_sets = groups if sensitive_features is None else sensitive_features
-        if self._needs_groups and for_metrics is None:
-            raise ValueError(f"This scorer got no groups. {_HOW_TO_PASS_GROUPS}")
-        check_aligned(
-            X=X, y=y_true, sensitive_features=for_metrics, sample_weight=sample_weight
+        scored = score_sets(
+            self, estimator, X, y_true, sensitive_features, sample_weight
         )
-        mask, labels = predict_to_judge(estimator, X, for_sets)
-        y, padded, all_labels = _encode_truth(y_true, mask, labels)
-        as_given = {"labels": all_labels, "sensitive_features": for_metrics}
-        # Our own metrics take codes, so text is read once for all of them.
-        own = METRICS.values()
-        encoded: dict[str, Data] = {"labels": range(len(all_labels))}
-        if self._needs_groups and any(m in own for m in self.metrics.values()):
-            encoded["sensitive_features"] = encode_groups(for_metrics, len(mask))
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        # Offered only if False, so that a metric's own setting of it stands.
-        apart = {} if self.intersect else {"intersect": False}
-        scores = {}
-        for name, metric in self.metrics.items():
-            weighted = partial(metric, **weights)
-            if metric is full_set_rate:  # Of the labels that the model knows.
-                score = call_metric(weighted, None, mask)
-            elif metric in own:
-                score = call_metric(weighted, y, padded, **encoded, **apart)
-                # Without one-label sets their error is undefined. The worst value
-                # keeps a candidate from winning by deciding nothing.
-                score = 1.0 if np.isnan(score) else score
-            else:
-                score = call_metric(weighted, y_true, padded, **as_given, **apart)
-            scores[name] = -score if name in self.negated else score
+        scores = scored.scores
         return scores if len(scores) > 1 else scores.popitem()[1]
 
     def set_score_request(self, **requests: bool | str | None) -> Self:
@@ -167,6 +142,76 @@ class SetScorer(WeightedScorerMixin):
 
     def __repr__(self) -> str:
         return f"SetScorer({', '.join(self.metrics)})"
+
+
+@dataclass(frozen=True)
+class ScoredSets:
+    """A scorer's scores, and the true labels' columns, sets and groups behind them."""
+
+    scores: dict[str, float]
+    y: Ints
+    mask: Bools
+    labels: list[Any]
+    sensitive_features: Data
+
+
+def score_sets(
+    scorer: SetScorer,
+    estimator: Any,
+    X: Data,
+    y_true: Data,
+    sensitive_features: Data,
+    sample_weight: Data,
+) -> ScoredSets:
+    """Predict once, and apply each of the scorer's metrics."""
+    groups = choose_groups(X, None, scorer.sensitive_columns)
+    for_metrics = sensitive_features if groups is None else groups
+    for_sets = groups if sensitive_features is None else sensitive_features
+    if scorer._needs_groups and for_metrics is None:
+        raise ValueError(f"This scorer got no groups. {_HOW_TO_PASS_GROUPS}")
+    check_aligned(
+        X=X, y=y_true, sensitive_features=for_metrics, sample_weight=sample_weight
+    )
+    mask, labels = predict_to_judge(estimator, X, for_sets)
+    y, padded, all_labels = _encode_truth(y_true, mask, labels)
+    as_given = {"labels": all_labels, "sensitive_features": for_metrics}
+    # Our own metrics take codes, so text is read once for all of them.
+    own = METRICS.values()
+    encoded: dict[str, Data] = {"labels": range(len(all_labels))}
+    if scorer._needs_groups and any(m in own for m in scorer.metrics.values()):
+        encoded["sensitive_features"] = encode_groups(for_metrics, len(mask))
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    # Offered only if False, so that a metric's own setting of it stands.
+    apart = {} if scorer.intersect else {"intersect": False}
+    scores = {}
+    for name, metric in scorer.metrics.items():
+        weighted = partial(metric, **weights)
+        if metric is full_set_rate:  # Of the labels that the model knows.
+            score = call_metric(weighted, None, mask)
+        elif metric in own:
+            score = call_metric(weighted, y, padded, **encoded, **apart)
+            # Without one-label sets their error is undefined. The worst value keeps a
+            # candidate from winning by deciding nothing, or for one group alone.
+            if np.isnan(score) or (
+                metric is singleton_error_difference
+                and _decides_for_one_group(
+                    mask, encoded["sensitive_features"], scorer.intersect
+                )
+            ):
+                score = 1.0
+        else:
+            score = call_metric(weighted, y_true, padded, **as_given, **apart)
+        scores[name] = -score if name in scorer.negated else score
+    return ScoredSets(scores, y, padded, all_labels, for_metrics)
+
+
+def _decides_for_one_group(mask: Bools, groups: Groups, intersect: bool) -> bool:
+    """Tell whether, of an attribute's several groups, only one has one-label sets."""
+    decided = count_labels(mask) == 1
+    return any(
+        np.count_nonzero(np.bincount(own.codes, decided)) == 1 < len(own.keys)
+        for own in ([groups] if intersect else groups.apart())
+    )
 
 
 def _encode_truth(
@@ -250,7 +295,8 @@ def fairness_scorers(
         ``neg_coverage_difference``, ``singleton_rate``, ``neg_full_set_rate``,
         ``neg_label_coverage_difference``, ``neg_singleton_error`` and
         ``neg_singleton_error_difference``. The last two take their worst value, -1,
-        where no set has exactly one label.
+        where no set has exactly one label; the last also where only one of several
+        groups has such sets.
 
     Examples
     --------

@@ -17,16 +17,11 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.utils import check_scalar
 
-from fair_mapie._inputs import (
-    Groups,
-    check_aligned,
-    check_option,
-    encode_groups,
-    encode_labels,
-)
+from fair_mapie._inputs import check_aligned, check_option, encode_groups
 from fair_mapie._typing import Bools, Data
 from fair_mapie.model_selection import SetScorer, fairness_scorers
 from fair_mapie.model_selection._pipelines import unwrap
+from fair_mapie.model_selection._scorers import score_sets
 from fair_mapie.substantive._cache import CachePath, ReplyCache, locate
 from fair_mapie.substantive._design import Design, read_items
 from fair_mapie.substantive._gains import GAIN_SCORES, gain_scores
@@ -84,14 +79,9 @@ class BenefitScorer(SetScorer):
         sensitive_features: Data = None,
         sample_weight: Data = None,
     ) -> float | dict[str, float]:
-        scores, mask, labels, groups = self._score_sets(
-            estimator,
-            X,
-            y_true,
-            sensitive_features=sensitive_features,
-            sample_weight=sample_weight,
-        )
-        y = encode_labels(y_true, labels)
+        sets = score_sets(self, estimator, X, y_true, sensitive_features, sample_weight)
+        y, labels = sets.y, sets.labels
+        groups = encode_groups(sets.sensitive_features, len(y))
         items = self._read_items(X, y_true)
         check_label_is_hidden(items, [labels[position] for position in y])
         last = unwrap(estimator)[1]
@@ -103,7 +93,7 @@ class BenefitScorer(SetScorer):
             y=y[known],
             labels=tuple(labels[:n_classes]),
             groups=groups.take(known),
-            masks={"sets": mask[known, :n_classes]},
+            masks={"sets": sets.mask[known, :n_classes]},
             coverage={"sets": float(last.partition_.coverage_[0])},
             difficulty=np.zeros(len(known)),
             repeats=1,
@@ -115,14 +105,15 @@ class BenefitScorer(SetScorer):
         correct[known] = self._ask(design)
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         attributes = [groups] if self.intersect else groups.apart()
-        scores |= gain_scores(correct, attributes, np.ravel(weights).astype(float))
+        gains = gain_scores(correct, attributes, np.ravel(weights).astype(float))
+        scores = sets.scores | gains
         return scores if self.score is None else scores[self.score]
 
     def count_requests(self, search: Any, X: Data, y: Data, **params: Any) -> int:
         """Count the requests that a search with this scorer would send, and send none.
 
-        It fits every candidate on every fold. The count is exact if the folds, the
-        model and the conformal classifier have a fixed `random_state`.
+        It fits every candidate on every fold. The count is exact if the search, its
+        folds, the model and the conformal classifier have a fixed `random_state`.
 
         Parameters
         ----------
@@ -153,29 +144,6 @@ class BenefitScorer(SetScorer):
                 dry_run = clone(search).set_params(scoring=counter, refit=False)
                 dry_run.fit(X, y, **params)
                 return len(tally)
-
-    def _score_sets(
-        self, *args: Any, **metadata: Data
-    ) -> tuple[dict[str, float], Bools, list[Any], Groups]:
-        """Return the scores of the sets, and the sets, labels and groups they saw."""
-        seen: list[Any] = []
-
-        def keep(
-            _: Data,
-            mask: Bools,
-            labels: Data,
-            sensitive_features: Data,
-            sample_weight: Data = None,
-        ) -> float:
-            seen.extend([mask, labels, encode_groups(sensitive_features, len(mask))])
-            return 0.0
-
-        scorer = copy(self)
-        scorer.metrics = {**self.metrics, "sets": keep}
-        scores: Any = SetScorer.__call__(scorer, *args, **metadata)
-        del scores["sets"]
-        mask, labels, groups = seen
-        return scores, mask, labels, groups
 
     def _read_items(self, X: Data, y_true: Data) -> list[Any]:
         shown = X if self.items is None else self.items(X)

@@ -277,3 +277,15 @@ def test_full_sets_show_in_the_scores_even_beside_a_new_class(table):
     assert scores["neg_full_set_rate"] == -1
     assert scores["neg_singleton_error"] == -1
     assert scores["neg_singleton_error_difference"] == -1
+
+
+@ignore_small_cells
+def test_deciding_for_one_group_alone_is_no_parity_of_errors(table, routing):
+    X, y, _ = table
+    rare = np.arange(len(X)) < 2
+    clf = clone(CLF).set_params(partition=ByGroup(), confidence_level=0.7)
+    clf.fit(X, y, sensitive_features=rare)
+    assert clf.predict_mask(X, sensitive_features=rare)[rare].all()
+    scores = fairness_scorers()(clf, X, y, sensitive_features=rare)
+    assert scores["neg_singleton_error"] > -1
+    assert scores["neg_singleton_error_difference"] == -1
