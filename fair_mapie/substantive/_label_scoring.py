@@ -1,10 +1,12 @@
 """The label that a Hugging Face model finds the most probable reply to a prompt."""
 
 import math
+import os
 import threading
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ class ModelFiles(NamedTuple):
     """A model's name or folder. Weights that are saved anew make it another model."""
 
     source: str
-    saved_at: tuple[int, ...]
+    version: tuple[int | str, ...]
 
 
 class Tokens(NamedTuple):
@@ -28,6 +30,24 @@ class Tokens(NamedTuple):
     prompt: list[int]
     labels: list[list[int]]
     endings: list[int]
+
+
+def find_files(model: str | os.PathLike[str]) -> ModelFiles:
+    """Tell a folder's version by when it was saved, and a name's by its commit."""
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        return ModelFiles(os.fspath(model), (_find_commit(os.fspath(model)),))
+    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")])
+    saved_at = tuple(file.stat().st_mtime_ns for file in weights)
+    return ModelFiles(str(folder.resolve()), saved_at)
+
+
+@lru_cache
+def _find_commit(name: str) -> str:
+    from transformers.utils.hub import cached_file
+
+    # Downloads are kept in a folder that is named after their commit.
+    return Path(str(cached_file(name, "config.json"))).parent.name
 
 
 def encode(files: ModelFiles, prompt: str, labels: Sequence[str]) -> Tokens:

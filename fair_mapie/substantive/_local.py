@@ -3,10 +3,14 @@
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from pathlib import Path
 from typing import Any
 
-from fair_mapie.substantive._label_scoring import ModelFiles, choose_label, encode
+from fair_mapie.substantive._label_scoring import (
+    ModelFiles,
+    choose_label,
+    encode,
+    find_files,
+)
 from fair_mapie.substantive._prompts import Prompter, write_prompt
 from fair_mapie.substantive._protocol import Question
 
@@ -95,7 +99,8 @@ class LocalModelDecisionMaker(Prompter):
                 "LocalModelDecisionMaker reads text only, and the item holds an image "
                 "or a recording. Use LLMDecisionMaker with a server that takes those."
             )
-        files, labels = self._files(), [str(label) for label in question.labels]
+        files = find_files(self.model)
+        labels = [str(label) for label in question.labels]
         # Only to refuse what the model can't read, before anything is asked.
         encode(files, prompt, labels)
         return {"model": files, "dtype": self.dtype, "prompt": prompt, "labels": labels}
@@ -116,11 +121,3 @@ class LocalModelDecisionMaker(Prompter):
         files, labels = ModelFiles(*request["model"]), request["labels"]
         tokens = encode(files, request["prompt"], labels)
         return labels[choose_label(files, request["dtype"], self.device, tokens)]
-
-    def _files(self) -> ModelFiles:
-        folder = Path(self.model).expanduser()
-        if not folder.is_dir():
-            return ModelFiles(os.fspath(self.model), ())
-        weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")])
-        saved_at = tuple(file.stat().st_mtime_ns for file in weights)
-        return ModelFiles(str(folder.resolve()), saved_at)

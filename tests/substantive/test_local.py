@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -128,3 +129,11 @@ def test_users_text_is_never_a_control_token(name, token):
 def test_what_the_model_cant_read_is_refused(question, message):
     with pytest.raises(ValueError, match=message):
         LocalModelDecisionMaker(T5).prepare(question)
+
+
+def test_new_weights_behind_a_name_are_asked_anew(monkeypatch):
+    maker, question = LocalModelDecisionMaker(T5), Question("x", ("cat", "dog"))
+    before = maker.prepare(question)
+    assert re.fullmatch("[0-9a-f]{40}", *before["model"].version)
+    monkeypatch.setattr(scoring, "_find_commit", lambda name: "later")
+    assert maker.prepare(question) != before
