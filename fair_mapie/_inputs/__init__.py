@@ -14,6 +14,7 @@ from fair_mapie._inputs.containers import (
     column_names,
     frame_columns,
     is_lazy,
+    list_values,
     take_columns,
     take_rows,
 )
@@ -73,6 +74,7 @@ __all__ = [
     "factorize",
     "frame_columns",
     "is_lazy",
+    "list_values",
     "make_generator",
     "match_columns",
     "preview",

@@ -84,6 +84,12 @@ def as_array(data: Data, name: str, *, mixed: bool = True) -> np.ndarray[Any, An
     return data.toarray() if sparse.issparse(data) else np.asarray(data)
 
 
+def list_values(column: Data) -> list[Any]:
+    """Return a column's values as Python objects, which Arrow's scalars are not."""
+    column = _wrap(column)
+    return column.to_list() if isinstance(column, nw.Series) else list(column)
+
+
 def _is_tensor(data: Data) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(data, torch.Tensor)

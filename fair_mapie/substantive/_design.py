@@ -17,6 +17,8 @@ from fair_mapie._inputs import (
     check_classes,
     encode_groups,
     encode_labels,
+    frame_columns,
+    list_values,
     preview,
     read_column,
     read_sets,
@@ -116,12 +118,14 @@ def read_items(items: Data) -> list[Any]:
                 f"each row; got {type(column).__name__} in place of a column."
             )
     if isinstance(items, Mapping):
-        items = pd.DataFrame({name: list(values) for name, values in items.items()})
-    if hasattr(items, "columns"):
-        names = check_classes(list(items.columns), "The columns of items")
-        rows = zip(*(items[name] for name in names), strict=True)
+        items = pd.DataFrame({name: list_values(v) for name, v in items.items()})
+    columns = None if isinstance(items, pd.Index) else frame_columns(items)
+    if columns is not None:
+        headings = pd.Series([name for name, _ in columns], dtype=object)
+        names = check_classes(headings, "The columns of items")
+        rows = zip(*(list_values(values) for _, values in columns), strict=True)
         return [dict(zip(names, row, strict=True)) for row in rows]
-    listed = list(items)
+    listed = list_values(items)
     if n_missing := sum(pd.api.types.is_scalar(v) and pd.isna(v) for v in listed):
         raise ValueError(f"items has {n_missing} missing value(s). Drop those rows.")
     return listed

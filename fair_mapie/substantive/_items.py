@@ -53,6 +53,7 @@ def _render(value: Any, attachments: list[Part]) -> str:
     if isinstance(value, str):
         _check_not_file_name(value)
     elif not pd.api.types.is_scalar(value):
+        _check_holds_no_file(value)
         # NumPy would shorten a long array to "...".
         return str(value.tolist() if isinstance(value, np.ndarray) else value)
     elif pd.isna(value):
@@ -77,6 +78,23 @@ def _check_not_file_name(text: str) -> None:
             "give the label away. Pass a pathlib.Path to send the file's content, or "
             "put the name in quotes to send it as text."
         )
+
+
+def _check_holds_no_file(value: Any) -> None:
+    """Refuse files within a cell's list or dict, which is shown as it prints."""
+    if _is_media(value):
+        raise ValueError(
+            "The item has a file inside a list or a dict. It would be sent as text, "
+            "with any name, which may give the label away. Give each image or "
+            "recording a column of its own, as a pathlib.Path, bytes or a PIL image."
+        )
+    if isinstance(value, str):
+        _check_not_file_name(value)
+    elif isinstance(value, np.ndarray):
+        _check_holds_no_file(value.tolist())
+    elif isinstance(value, Mapping | list | tuple | set | pd.Series):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            _check_holds_no_file(part)
 
 
 def _is_media(value: object) -> bool:

@@ -82,7 +82,7 @@ class LabelMatcher:
         return np.array([matches[reply] for reply in replies], dtype=np.intp)
 
     def _look_up(self, text: str) -> int:
-        for spelling in text.strip(), _undress(text):
+        for spelling in text.strip(), text.strip().rstrip(".!"), _undress(text):
             if spelling in self._exact:
                 return self._exact[spelling]
         return self._loose.get(_normalize(text), INVALID)

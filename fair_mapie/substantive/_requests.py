@@ -79,11 +79,19 @@ class Requests:
 
     def _has_former_key(self, request: Any, repeat: int, key: str) -> bool:
         """Look under the digest of the whole request, as the first release keyed it."""
-        with suppress(TypeError):  # That release refused options that JSON can't hold.
-            former = request_key(self._maker, request, repeat)
-            if former != key and self._cache.get(former) is not None:
-                self._former_keys[key] = former
-        return key in self._former_keys
+        forms = [request]
+        if isinstance(self._maker, LLMDecisionMaker):
+            # A study that stopped at a time-out is often resumed with one of its own.
+            options = {k: v for k, v in request["options"].items() if k != "timeout"}
+            if len(options) < len(request["options"]):
+                forms.append({**request, "options": options})
+        for form in forms:
+            with suppress(TypeError):  # That release refused what JSON can't hold.
+                former = request_key(self._maker, form, repeat)
+                if former != key and self._cache.get(former) is not None:
+                    self._former_keys[key] = former
+                    return True
+        return False
 
     def _reply(self, key: str) -> str:
         for place in key, self._former_keys.get(key, key):

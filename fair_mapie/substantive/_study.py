@@ -193,12 +193,16 @@ def _tabulate(design: Design, replies: list[str], answers: Ints) -> pd.DataFrame
     labels = pd.Series(design.labels)
     # Nullable types keep integer labels whole beside the gaps of invalid replies.
     named = labels.convert_dtypes().array
+    keys = design.groups.keys
+    groups = pd.Series(keys)
+    if design.groups.orders and len(design.groups.names) == 1:
+        groups = groups.astype(pd.CategoricalDtype(keys, ordered=True))
     return pd.DataFrame(
         {
             "item": row,
             "arm": pd.Series(design.arms).array[arm],
             "repeat": repeat,
-            "group": pd.Series(design.groups.keys).array[design.groups.codes[row]],
+            "group": groups.array[design.groups.codes[row]],
             "label": labels.array[truth],
             "difficulty": design.difficulty[row],
             "set_size": pd.arrays.IntegerArray(masks.sum(axis=2)[arm, row], unaided),

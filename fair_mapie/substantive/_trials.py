@@ -1,6 +1,6 @@
 """A table of trials, from any source, checked and encoded."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,17 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from fair_mapie._inputs import encode_groups, preview
+from fair_mapie._inputs import (
+    category_order,
+    check_aligned,
+    encode_groups,
+    frame_columns,
+    list_values,
+    preview,
+)
 from fair_mapie._typing import Data, Floats, Ints
+
+_OPTIONAL = ("adopted", "invalid", "answer", "simulated", "first_copy")
 
 
 @dataclass(frozen=True)
@@ -61,31 +70,10 @@ class Trials:
 
 
 def read_trials(table: Data, control: Hashable, cluster: Hashable) -> Trials:
-    """Read a pandas or polars frame, or a dict of columns."""
-    names = list(table.columns if hasattr(table, "columns") else table)
-    needed = ["arm", "group", "correct", "difficulty", cluster]
-    if absent := [name for name in needed if name not in names]:
-        raise ValueError(
-            f"trials lacks the column(s) {preview(absent)}. It needs 'arm', 'group', "
-            "'correct', 'difficulty' (a constant, to leave that out of the model) and "
-            "the column that `cluster` names."
-        )
-    frame = pd.DataFrame(
-        {
-            name: pd.Series(list(table[name]))
-            for name in [
-                *needed,
-                "adopted",
-                "invalid",
-                "answer",
-                "simulated",
-                "first_copy",
-            ]
-            if name in names
-        }
-    )
+    """Read a frame, or a dict of columns."""
+    frame = _read_frame(table, ["arm", "group", "correct", "difficulty", cluster])
     arm, arms = _read_arms(frame["arm"], control)
-    groups = encode_groups(_complete(frame["group"]), len(frame))
+    groups = encode_groups(_complete(frame["group"]), len(frame), "trials")
     if len(groups.keys) < 2:
         raise ValueError(
             f"trials has only one group, {preview(groups.keys)}. maxROR compares "
@@ -105,6 +93,22 @@ def read_trials(table: Data, control: Hashable, cluster: Hashable) -> Trials:
         invalid=_read_invalid(frame),
         simulated="simulated" in frame and bool(frame["simulated"].dropna().any()),
     )
+
+
+def _read_frame(table: Data, needed: list[Hashable]) -> pd.DataFrame:
+    check_aligned(trials=table)
+    columns = dict(table if isinstance(table, Mapping) else frame_columns(table) or {})
+    if absent := [name for name in needed if name not in columns]:
+        raise ValueError(
+            f"trials lacks the column(s) {preview(absent)}. It must be a table with "
+            "'arm', 'group', 'correct', 'difficulty' (a constant, to leave that out of "
+            "the model) and the column that `cluster` names."
+        )
+    used = [name for name in (*needed, *_OPTIONAL) if name in columns]
+    frame = pd.DataFrame({name: pd.Series(list_values(columns[name])) for name in used})
+    if order := category_order(columns["group"]):
+        frame["group"] = pd.Categorical(frame["group"], order, ordered=True)
+    return frame
 
 
 def _read_clusters(frame: pd.DataFrame, cluster: Hashable) -> Ints:

@@ -1,9 +1,11 @@
 import io
 import tracemalloc
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import statsmodels.api as sm
 from pandas.testing import assert_frame_equal
@@ -143,6 +145,8 @@ def through_csv(trials):
         through_csv,
         lambda t: pl.read_csv(io.StringIO(t.to_csv(index=False))),
         lambda t: t.to_dict("list"),
+        pa.Table.from_pandas,
+        lambda t: {name: pa.array(column) for name, column in t.items()},
         lambda t: t.convert_dtypes(),
         lambda t: t.sample(frac=1, random_state=0).set_index("repeat"),
         lambda t: t.astype({"correct": bool, "adopted": bool, "item": str}),
@@ -251,3 +255,12 @@ def test_too_many_cells_are_refused_with_the_limit():
     trials = {"item": rows, "arm": rows % 3, "group": rows // 6, "correct": rows % 2}
     with pytest.raises(ValueError, match="at most 2,000"):
         analyze_study({**trials, "difficulty": rows}, control=0)
+
+
+def test_columns_whose_rows_may_not_pair_up_are_refused(trials):
+    with pytest.raises(TypeError, match="trials is a Dask collection"):
+        analyze_study(dd.from_pandas(trials, npartitions=3).shuffle("item"))
+    with pytest.raises(TypeError, match="trials is a lazy"):
+        analyze_study(pl.from_pandas(trials).lazy())
+    with pytest.raises(ValueError, match="different orders"):
+        analyze_study({**trials, "correct": trials["correct"][::-1]})

@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from openai import OpenAI
 from sklearn.base import clone
@@ -267,3 +269,17 @@ def test_bad_settings_are_refused_before_any_request(fitted, settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         quiet_scorers(maker, **settings)(*fitted)
     assert maker.asked == []
+
+
+@pytest.mark.parametrize("convert", [pa.Table.from_pandas, pl.from_pandas])
+def test_any_table_gives_the_scores_and_questions_of_pandas(table, convert):
+    X, y, _ = table
+    X, y = X[:300].reset_index(drop=True), y[:300].to_numpy()
+    clf = FairConformalClassifier(GaussianNB(), random_state=0).fit(X, y)
+    makers = LastOption(), LastOption()
+    expected, found = (
+        quiet_scorers(maker, cache=None, sensitive_columns="site")(clf, rows, y)
+        for maker, rows in zip(makers, (X, convert(X)), strict=True)
+    )
+    assert found == expected
+    assert makers[1].asked == makers[0].asked

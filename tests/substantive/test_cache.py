@@ -104,6 +104,14 @@ def test_a_cache_of_the_first_release_resumes_with_no_request(
     assert count_requests(**study(FirstOption(), cache=stored)) == 0
 
 
+def test_an_old_cache_resumes_with_a_time_out_that_it_lacked(stored, stored_client):
+    maker = LLMDecisionMaker(stored_client, "plain", request_options={"timeout": 99})
+    assert len(run(maker, cache=stored)) == 18
+    assert (
+        count_requests(**study(replace(maker, request_options={}), cache=stored)) == 0
+    )
+
+
 def test_once_resumed_an_old_cache_follows_todays_keys(stored, stored_client):
     maker = LLMDecisionMaker(stored_client, "options", request_options=STORED_OPTIONS)
     run(maker, cache=stored)

@@ -2,11 +2,13 @@ import base64
 import io
 import wave
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import openai
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from openai.types.chat import ChatCompletionContentPartParam
 from PIL import ExifTags, Image
@@ -102,6 +104,9 @@ ROWS = {"age": [37, None] * 3, "rate": [0.1, 2.5] * 3, "job": ["x", None] * 3}
         pd.DataFrame(ROWS).astype({"rate": "float32", "job": "category"}),
         pd.DataFrame(ROWS).to_dict("records"),
         pl.DataFrame(ROWS, schema_overrides={"rate": pl.Float32}),
+        pa.table(ROWS),
+        pa.record_batch(ROWS),
+        {name: pa.array(values) for name, values in ROWS.items()},
     ],
 )
 def test_rows_read_the_same_from_any_table(server, client, table):
@@ -171,6 +176,9 @@ def test_a_pil_photo_arrives_upright_and_in_its_colours(client, mode):
     [
         ("photos/cat/1.JPG", "Pass a pathlib.Path"),
         ({"file": "cat.wav"}, "Pass a pathlib.Path"),
+        ({"photos": [Path("cat/1"), Path("cat/2")]}, "a column of its own"),
+        ({"image": {"bytes": b"GIF89a", "path": "cat/1"}}, "a column of its own"),
+        ({"photos": np.array(["cat/1.png"])}, "Pass a pathlib.Path"),
         (b"fLaC" + bytes(20), "not PNG, JPEG"),
         (np.zeros(4), "Wrap features in a DataFrame"),
     ],

@@ -18,6 +18,7 @@ AWKWARD = ["<script>", "{0}", "a.*", "it's", "Answer: no"]
     ("labels", "reply", "label"),
     [
         (SEXES, "Female.", "female"),
+        (["A", "A*"], "Answer: A*.", "A*"),
         (SEXES, "**MALE**", "male"),
         (SEXES, "_male_", "male"),
         (SEXES, "<answer>female</answer>", "female"),

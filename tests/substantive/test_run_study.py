@@ -3,6 +3,7 @@ import threading
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
@@ -99,6 +100,7 @@ def test_invalid_replies_count_as_wrong_and_are_reported_by_arm():
         {"y_true": pl.Series(LABELS * 2), "labels": np.array(LABELS)},
         {"sensitive_features": pl.DataFrame({"sex": ["a", "b"] * 3})},
         {"items": pd.Series([f"Pet {i}" for i in range(6)], index=[0] * 6)},
+        {"items": pa.chunked_array([[f"Pet {i}"] for i in range(6)])},
         {"items": (f"Pet {i}" for i in range(6))},
         {"difficulty": pd.Series([1, 2, 1, 1, 0, 3])},
     ],
@@ -117,6 +119,12 @@ def test_labels_are_never_positions(labels):
     expected = run(FirstOption())
     assert trials["correct"].tolist() == expected["correct"].tolist()
     assert list(trials["answer"]) == [labels[LABELS.index(v)] for v in expected.answer]
+
+
+def test_an_index_of_several_levels_gives_its_keys_as_items():
+    maker, index = FirstOption(), pd.MultiIndex.from_product([[1, 2], list("xyz")])
+    run(maker, items=index)
+    assert {request[0] for request in maker.asked} == set(index)
 
 
 def test_several_columns_give_intersections():
@@ -194,3 +202,16 @@ def test_bad_input_is_refused_before_any_request(changes, message):
 def test_a_faulty_decision_maker_is_an_error(methods, error, message):
     with pytest.raises(error, match=message):
         run(type("Faulty", (FirstOption,), methods)())
+
+
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [
+        (pa.array([*"abcde", None]), "1 missing"),
+        (pa.array(LABELS * 2), "gives away"),
+        (pa.table({"pet": LABELS * 2}), "gives away"),
+    ],
+)
+def test_arrow_items_are_checked_like_others(items, message):
+    with pytest.raises(ValueError, match=message):
+        run(FirstOption(), items=items)

@@ -17,13 +17,13 @@ class CoinOfThePrompt:
         return zlib.crc32(repr(request).encode()) % 7 % 2
 
 
-def study(rows, maker=None, items=None):
+def study(rows, maker=None, items=None, groups=None):
     return run_study(
         [f"item {row}" for row in rows] if items is None else items,
         rows // 2 % 2,
         {"marginal": np.ones((len(rows), 2), dtype=bool)},
         maker or CoinOfThePrompt(),
-        sensitive_features=rows % 2,
+        sensitive_features=rows % 2 if groups is None else groups,
         labels=[0, 1],
         coverage=0.9,
         cache=None,
@@ -69,3 +69,13 @@ def test_a_missing_value_does_not_hide_a_leaked_label():
     rows = np.arange(40)
     with pytest.raises(ValueError, match="gives away"):
         study(rows, items={"copy": [np.nan, *(rows[1:] // 2 % 2)]})
+
+
+def test_ordered_groups_keep_their_order():
+    rows = np.arange(200)
+    ages = pd.Categorical.from_codes(rows % 2, ["young", "old", "none"], ordered=True)
+    ordered, plain = (
+        analyze_study(study(rows, groups=groups), adjust_adoption=False).gain
+        for groups in (ages, list(ages))
+    )
+    pd.testing.assert_frame_equal(ordered, plain[["young", "old"]])
