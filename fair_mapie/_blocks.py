@@ -13,7 +13,7 @@ from fair_mapie._typing import Floats, Ints
 # With fewer probabilities than this, starting a thread costs more than it saves.
 MIN_VALUES_PER_THREAD = 2**19
 # Threads wait for that lock after each operation, so they take larger blocks.
-_THREAD_SCALE = 4
+_THREAD_SCALE = 2
 
 
 def for_each_block(

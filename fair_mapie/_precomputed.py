@@ -16,6 +16,7 @@ from fair_mapie._inputs import (
     take_columns,
     top_columns,
 )
+from fair_mapie._inputs.labels import match_pattern
 from fair_mapie._typing import Data, Floats
 
 
@@ -23,8 +24,9 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
     """A classifier whose input is already its output, for saved probabilities.
 
     X has shape (n_samples, n_classes). A frame whose columns are named after the
-    classes is matched by name, and may hold other columns too; other frames are matched
-    by position, in the order that calibration saw. Nothing is trained, so
+    classes is matched by name, and may hold other columns too. A header such as
+    ``p_cat, p_dog`` is matched by name as well, and any other by position, in the order
+    that calibration saw. Nothing is trained, so
     :class:`FairConformalClassifier` calibrates on every row.
 
     Parameters
@@ -91,6 +93,8 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
                     f"X has the columns {preview(given)}, but calibration used "
                     f"{preview(seen)}. Use the same names, or pass an array."
                 )
+            if given and (names := match_pattern(given, classes, "X")):
+                X = take_columns(X, names)
         return read_probabilities(X, len(classes))
 
     def predict(self, X: Data) -> np.ndarray[Any, Any]:

@@ -48,6 +48,14 @@ th, td { padding: .3rem .6rem; border-bottom: 1px solid #ccc; text-align: left; 
 img { max-width: 100%; }
 """
 
+_VERDICTS = {
+    None: "",
+    "missed": "<p><strong>Verdict: a target is missed.</strong></p>",
+    "undecided": "<p><strong>Verdict: undecided.</strong> No target is shown to be "
+    "missed, but there are too few rows to show that all are met.</p>",
+    "met": "<p><strong>Verdict: all targets are met.</strong></p>",
+}
+
 
 def as_page(audit: Audit) -> str:
     """Return the whole page."""
@@ -70,6 +78,7 @@ def as_page(audit: Audit) -> str:
 <h1>Audit of prediction sets</h1>
 <p>A prediction set is a short list of labels. Coverage is how often the list holds the
 true label. A shorter list helps a decision more.</p>
+{_VERDICTS[audit.verdict]}
 <h2>Findings</h2>
 {_report.html_reading(audit)}
 {plots}

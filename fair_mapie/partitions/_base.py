@@ -186,7 +186,7 @@ class BasePartition(BaseEstimator, ABC):
 
         y, cells = calibration.y[rows], np.empty(len(rows), dtype=np.intp)
         subset = None if len(rows) == len(proba) else rows
-        for part, block in row_blocks(proba, subset, checked=True, scale=4):
+        for part, block in row_blocks(proba, subset, checked=True, scale=16):
             cells[part] = cells_of(block, rows[part])[np.arange(len(block)), y[part]]
         head = read_rows(proba[:8])
         check_row_by_row(

@@ -175,3 +175,8 @@ def test_text_is_refused_as_probabilities():
     X = pd.DataFrame({"p": [1.0], "sex": ["F"]})
     with pytest.raises(ValueError, match="must be numbers.*'F'"):
         PrecomputedProbabilities(["cat", "dog"]).predict(X)
+
+
+def test_a_header_with_the_labels_in_a_pattern_is_matched_by_name():
+    X = pd.DataFrame({"p_dog": [0.9], "p_cat": [0.1]})
+    assert PrecomputedProbabilities(["cat", "dog"]).predict(X).tolist() == ["dog"]

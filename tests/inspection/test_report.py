@@ -188,3 +188,11 @@ def test_a_page_of_10000_classes_is_small(page_of):
     y = rng.integers(10_000, size=600)
     result = audit(y, mask, sensitive_features=GROUPS[:600], labels=range(10_000))
     assert len(page_of(result).html) < 1e6
+
+
+@pytest.mark.parametrize(
+    ("level", "words"), [(0.99, "target is missed"), (0.1, "all targets are met")]
+)
+def test_the_page_opens_with_the_verdict(level, words):
+    page = audit(Y, MASK, sensitive_features=GROUPS, confidence_level=level).to_html()
+    assert 0 < page.index(words) < page.index("Findings")
