@@ -193,6 +193,8 @@ def test_a_page_of_10000_classes_is_small(page_of):
 @pytest.mark.parametrize(
     ("level", "words"), [(0.99, "target is missed"), (0.1, "all targets are met")]
 )
-def test_the_page_opens_with_the_verdict(level, words):
-    page = audit(Y, MASK, sensitive_features=GROUPS, confidence_level=level).to_html()
+def test_the_page_opens_with_the_verdict(level, words, tmp_path):
+    result = audit(Y, MASK, sensitive_features=GROUPS, confidence_level=level)
+    result.to_html(tmp_path / "audit.html")
+    page = (tmp_path / "audit.html").read_text(encoding="utf-8")
     assert 0 < page.index(words) < page.index("Findings")

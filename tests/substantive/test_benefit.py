@@ -271,6 +271,8 @@ def test_bad_settings_are_refused_before_any_request(fitted, settings, message):
     assert maker.asked == []
 
 
+# scikit-learn 1.6 sees no names in an Arrow table.
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 @pytest.mark.parametrize("convert", [pa.Table.from_pandas, pl.from_pandas])
 def test_any_table_gives_the_scores_and_questions_of_pandas(table, convert):
     X, y, _ = table
