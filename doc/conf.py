@@ -29,6 +29,7 @@ numpydoc_show_class_members = False
 myst_heading_anchors = 3
 nb_execution_mode = "force"
 nb_execution_raise_on_error = True
+nb_merge_streams = True
 nb_execution_timeout = 300
 # The notebooks are shown as saved: two of them need data that isn't shipped.
 nb_execution_excludepatterns = ["*.ipynb"]
