@@ -370,10 +370,10 @@ class FairConformalClassifier(
     ) -> Predictor:
         # All that can be refused is refused before a model trains.
         labels, order = check_target(X, y), category_order(y)
-        codes, core, attributes = encode_labels(y, labels), self._settings(), None
-        if core.partition.uses_groups:
-            features = choose_groups(X, sensitive_features, self.sensitive_columns)
-            attributes = core.read_groups(features, len(codes))
+        codes, core = encode_labels(y, labels), self._settings()
+        attributes = core.read_groups(
+            sensitive_features, len(codes), X, self.sensitive_columns
+        )
         people, (split_seed, seed) = read_people(groups, len(codes)), self._draw_seeds()
         splits = make_splits(
             self.cv,

@@ -16,6 +16,7 @@ from fair_mapie._inputs import (
     check_levels,
     check_option,
     check_row_by_row,
+    choose_groups,
     encode_groups,
     make_generator,
     preview,
@@ -57,11 +58,19 @@ class Conformalizer:
         self.handle_unknown = handle_unknown
         self.n_jobs = n_jobs
 
-    def read_groups(self, sensitive_features: Data, n_rows: int) -> Groups | None:
+    def read_groups(
+        self,
+        sensitive_features: Data,
+        n_rows: int,
+        X: Data = None,
+        sensitive_columns: Data = None,
+    ) -> Groups | None:
         """Encode the groups for calibration, if the partition uses them."""
         if not self.partition.uses_groups:
             return None
-        groups = self._encode(sensitive_features, n_rows)
+        groups = self._encode(
+            choose_groups(X, sensitive_features, sensitive_columns), n_rows
+        )
         for attribute in self._attributes(groups):
             attribute.check_not_identifier()
         return groups
@@ -74,8 +83,7 @@ class Conformalizer:
         people: Ints | None,
     ) -> None:
         """Refuse settings that can't work on this problem, before a model trains."""
-        keys = ["all"] if groups is None else self._keys(groups)
-        self.partition.check_settings(len(classes), len(keys))
+        self.partition.check_settings(len(classes), len(self._keys(groups)))
         resolve_score(self.score).fit(_with_order(classes, label_order), 0)
         needed = rows_needed(self.levels.min())
         if people is not None and (count := count_people(people, 0)) < needed:
@@ -115,7 +123,7 @@ class Conformalizer:
             y,
             _positions([a.codes for a in attributes], attributes, len(y)),
             labels,
-            ["all"] if groups is None else self._keys(groups),
+            self._keys(groups),
             score,
             self.levels,
             rng,
@@ -175,7 +183,9 @@ class Conformalizer:
     def _attributes(self, groups: Groups, like: Groups | None = None) -> list[Groups]:
         return [groups] if self.partition.intersect else groups.apart(like)
 
-    def _keys(self, groups: Groups) -> list[Any]:
+    def _keys(self, groups: Groups | None) -> list[Any]:
+        if groups is None:
+            return ["all"]
         attributes = self._attributes(groups)
         if len(attributes) == 1:
             return groups.keys

@@ -52,11 +52,9 @@ class Predictor:
         """Return a copy that is calibrated on rows which the models didn't see."""
         core, models = self.conformalizer, self.models
         codes = encode_labels(y, models.classes)
-        if core.partition.uses_groups:
-            features = choose_groups(X, sensitive_features, self.sensitive_columns)
-            attributes = core.read_groups(features, len(codes))
-        else:
-            attributes = None
+        attributes = core.read_groups(
+            sensitive_features, len(codes), X, self.sensitive_columns
+        )
         if attributes and known_groups:
             attributes = attributes.including(known_groups)
         people = read_people(groups, len(codes))
