@@ -1,8 +1,8 @@
 """Conformal prediction sets that are fair in their effects."""
 
-from fair_mapie._classifier import FairConformalClassifier
-from fair_mapie._precomputed import PrecomputedProbabilities
-from fair_mapie._split_conformal import FairSplitConformalClassifier
+from fair_mapie._estimators.classifier import FairConformalClassifier
+from fair_mapie._estimators.split_conformal import FairSplitConformalClassifier
+from fair_mapie._models.precomputed import PrecomputedProbabilities
 from fair_mapie.model_selection._pipelines import (
     conformalize,
     predict_label_lists,

@@ -14,7 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fair_mapie import FairConformalClassifier, FairSplitConformalClassifier, _blocks
+from fair_mapie import FairConformalClassifier, FairSplitConformalClassifier
+from fair_mapie._inputs import blocks
 from fair_mapie.metrics import coverage_score
 from fair_mapie.model_selection import fairness_scorers
 from tests.helpers import (
@@ -282,7 +283,7 @@ def test_score_reads_labels_as_the_metrics_do(table):
 
 @pytest.mark.parametrize("partition", PARTITIONS)
 def test_threads_change_no_set_and_name_the_bad_row(partition, monkeypatch):
-    monkeypatch.setattr(_blocks, "MIN_VALUES_PER_THREAD", 100)
+    monkeypatch.setattr(blocks, "MIN_VALUES_PER_THREAD", 100)
     proba, y, groups = draw(np.random.default_rng(0), 1001)
     alone, clf = (
         calibrate(proba, y, groups, partition=partition, n_jobs=n) for n in (None, 3)

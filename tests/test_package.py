@@ -12,10 +12,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 STAGES = """
-    _typing exceptions _compat _inputs _dask _plotting _blocks _people datasets
-    _splitting conformity_scores partitions _diagnostics _conformalizer
-    _precomputed _models _dominance _fingerprint _training _memory _predictor
-    metrics _split_conformal _classifier model_selection inspection substantive
+    _typing exceptions _compat _inputs _plotting datasets _models conformity_scores
+    _core partitions metrics _estimators model_selection inspection substantive
 """.split()  # noqa: SIM905
 PUBLIC = ["fair_mapie", *(f"fair_mapie.{s}" for s in STAGES if not s.startswith("_"))]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from sklearn.base import clone
 
-from fair_mapie._classifier import FairConformalClassifier
+from fair_mapie._estimators.classifier import FairConformalClassifier
 from fair_mapie._inputs import check_aligned
 from fair_mapie._plotting import COLORS, MARKERS, get_axes, plain_text
 from fair_mapie._typing import Data

@@ -10,7 +10,7 @@ from fair_mapie._inputs import (
     encode_groups,
     is_lazy,
 )
-from fair_mapie._people import count_people, read_people
+from fair_mapie._inputs.people import count_people, read_people
 from fair_mapie._typing import Data, Ints
 from fair_mapie.metrics._cells import Cells
 from fair_mapie.metrics._outcomes import Outcomes

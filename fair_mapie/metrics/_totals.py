@@ -9,7 +9,6 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fair_mapie._dask import compute_partitions, is_lazy
 from fair_mapie._inputs import (
     Groups,
     check_aligned,
@@ -18,6 +17,7 @@ from fair_mapie._inputs import (
     preview,
     read_column,
 )
+from fair_mapie._inputs.dask import compute_partitions, is_lazy
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.metrics._cells import Cells
 from fair_mapie.metrics._outcomes import NEED_LABELS, Outcomes, Quantity

@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.utils import check_scalar
 from tqdm import tqdm
 
-from fair_mapie._classifier import FairConformalClassifier
 from fair_mapie._compat import count_rows
-from fair_mapie._conformalizer import Conformalizer
+from fair_mapie._estimators.classifier import FairConformalClassifier
+from fair_mapie._estimators.conformalizer import Conformalizer
 from fair_mapie._inputs import (
     category_order,
     check_aligned,
@@ -21,10 +21,10 @@ from fair_mapie._inputs import (
     encode_labels,
     make_generator,
 )
-from fair_mapie._models import Models, is_prefit, takes_groups
-from fair_mapie._people import read_people, take_people
-from fair_mapie._splitting import Splits, split_once
-from fair_mapie._training import train
+from fair_mapie._inputs.people import read_people, take_people
+from fair_mapie._models.fitted import Models, is_prefit, takes_groups
+from fair_mapie._models.splitting import Splits, split_once
+from fair_mapie._models.training import train
 from fair_mapie._typing import Data, Floats, Ints, Seed
 from fair_mapie.model_selection._summary import METRICS, call_metric, tabulate
 from fair_mapie.partitions import BasePartition

@@ -11,11 +11,11 @@ from sklearn.utils.metadata_routing import (
     get_routing_for_object,
 )
 
-from fair_mapie._classifier import FairConformalClassifier
+from fair_mapie._estimators.classifier import FairConformalClassifier
+from fair_mapie._estimators.predictor import Predictor, Transform, get_predictor
+from fair_mapie._estimators.split_conformal import FairSplitConformalClassifier
 from fair_mapie._inputs import check_aligned
-from fair_mapie._memory import reusing_predictions
-from fair_mapie._predictor import Predictor, Transform, get_predictor
-from fair_mapie._split_conformal import FairSplitConformalClassifier
+from fair_mapie._models.memory import reusing_predictions
 from fair_mapie._typing import Bools, Data
 from fair_mapie.model_selection._leakage import (
     check_no_leakage,

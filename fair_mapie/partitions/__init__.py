@@ -1,13 +1,13 @@
 """Partitions: which calibration rows set the threshold of which label and row."""
 
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import ScoreTable
 from fair_mapie.partitions._backward import Backward
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._by_group import ByGroup
-from fair_mapie.partitions._calibration import Calibration
 from fair_mapie.partitions._clustered import GroupClustered, LabelClustered
 from fair_mapie.partitions._equal_size import EqualSetSize
 from fair_mapie.partitions._mondrian import ByGroupAndLabel, ByLabel, Marginal
-from fair_mapie.partitions._ranks import ScoreTable
 
 __all__ = [
     "Backward",

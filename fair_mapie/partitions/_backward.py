@@ -10,8 +10,9 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.utils.validation import check_is_fitted
 
-from fair_mapie._blocks import read_rows
 from fair_mapie._compat import Interval, StrOptions
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import ScoreTable
 from fair_mapie._inputs import (
     check_row_by_row,
     count_labels,
@@ -19,13 +20,12 @@ from fair_mapie._inputs import (
     read_probabilities,
     row_blocks,
 )
+from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.conformity_scores import BaseScore, Ordinal
 from fair_mapie.conformity_scores._ranking import round_off_noise
 from fair_mapie.exceptions import SizeCapWarning
-from fair_mapie.partitions._calibration import Calibration
 from fair_mapie.partitions._mondrian import Marginal
-from fair_mapie.partitions._ranks import ScoreTable
 
 _EPSILON = np.finfo(np.float64).eps
 

@@ -12,14 +12,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fair_mapie._blocks import average, for_each_block, read_rows
 from fair_mapie._compat import check_parameters
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import ScoreTable, p_values, rows_needed
 from fair_mapie._inputs import check_row_by_row, count_labels, preview, row_blocks
+from fair_mapie._inputs.blocks import average, for_each_block, read_rows
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.exceptions import SmallCellWarning
-from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import ScoreTable, p_values, rows_needed
 
 
 class BasePartition(BaseEstimator, ABC):

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import ScoreTable
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._calibration import Calibration
 from fair_mapie.partitions._overlapping import OverlappingThresholds
-from fair_mapie.partitions._ranks import ScoreTable
 
 
 class ByGroup(BasePartition):

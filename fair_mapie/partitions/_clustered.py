@@ -10,10 +10,10 @@ from sklearn.cluster import KMeans
 from threadpoolctl import ThreadpoolController
 
 from fair_mapie._compat import Interval, StrOptions
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import ScoreTable, rows_needed
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import ScoreTable, rows_needed
 
 _QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9)
 _thread_pools = cache(ThreadpoolController)

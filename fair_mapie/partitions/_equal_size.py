@@ -7,16 +7,16 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from fair_mapie._compat import Interval, StrOptions
-from fair_mapie._inputs import row_blocks
-from fair_mapie._typing import Bools, Floats, Ints
-from fair_mapie.conformity_scores import BaseScore
-from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import (
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import (
     ScoreTable,
     rows_for_steady_threshold,
     rows_needed,
 )
+from fair_mapie._inputs import row_blocks
+from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie.conformity_scores import BaseScore
+from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._remaining_gap import check_remaining_gap
 from fair_mapie.partitions._size_curves import SizeCurves
 from fair_mapie.partitions._size_offsets import SizeOffsets

@@ -5,9 +5,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.optimize import linprog
 
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import ScoreTable, person_weights
 from fair_mapie._typing import Bools, Floats, Ints
-from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import ScoreTable, person_weights
 
 # Scores this close may be put in either order by the solver.
 _PRECISION = 1e-10

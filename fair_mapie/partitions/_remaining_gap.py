@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import person_weights, rows_for_steady_threshold
 from fair_mapie._inputs import count_labels, row_blocks
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
 from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import person_weights, rows_for_steady_threshold
 from fair_mapie.partitions._size_curves import sample_rows
 
 # A gap below this many labels is not worth a warning.

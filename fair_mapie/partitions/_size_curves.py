@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import count_below
 from fair_mapie._inputs import row_blocks
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores._base import TOLERANCE
-from fair_mapie.partitions._calibration import Calibration
-from fair_mapie.partitions._ranks import count_below
 
 # A scale is learned from a score for each label of each of its rows: 64 MB at most.
 MAX_SCORES = 2**23

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import expit, logit
 from sklearn.linear_model import Ridge
 
-from fair_mapie._blocks import read_rows
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores._base import TOLERANCE
-from fair_mapie.partitions._calibration import Calibration
 from fair_mapie.partitions._offset_solver import OffsetProblem
 from fair_mapie.partitions._size_curves import sample_rows, score_rows
 

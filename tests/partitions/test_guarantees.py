@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from fair_mapie._core import ranks
 from fair_mapie.partitions import (
     EqualSetSize,
     GroupClustered,
     LabelClustered,
-    _ranks,
 )
 from tests.helpers import SCORES, calibrate, covered, draw, ignore_small_cells, margin
 
@@ -76,7 +76,7 @@ def test_the_simulation_fails_without_the_correction(partition, monkeypatch):
     def uncorrected(counts, level):
         return np.ceil(counts * level).astype(int)
 
-    monkeypatch.setattr(_ranks, "required_rank", uncorrected)
+    monkeypatch.setattr(ranks, "required_rank", uncorrected)
     assert not holds(simulate(partition, "lac", 11))
 
 
@@ -169,5 +169,5 @@ def test_eleven_rows_need_the_correction_in_every_partition(
         return np.array(runs)
 
     assert holds(simulation())
-    monkeypatch.setattr(_ranks, "required_rank", lambda counts, level: counts * level)
+    monkeypatch.setattr(ranks, "required_rank", lambda counts, level: counts * level)
     assert not holds(simulation())

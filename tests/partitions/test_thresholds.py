@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from fair_mapie._core.ranks import required_rank, rows_needed
 from fair_mapie.exceptions import SmallCellWarning
 from fair_mapie.partitions import (
     BasePartition,
@@ -10,7 +11,6 @@ from fair_mapie.partitions import (
     ByLabel,
     Marginal,
 )
-from fair_mapie.partitions._ranks import required_rank, rows_needed
 from tests.helpers import calibrate, coverage_margin, covered, draw
 
 

@@ -9,15 +9,15 @@ from sklearn.utils import get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from fair_mapie._compat import take_param_rows
-from fair_mapie._fingerprint import Fingerprint
 from fair_mapie._inputs import factorize, read_column, take_rows
-from fair_mapie._models import (
+from fair_mapie._models.fingerprint import Fingerprint
+from fair_mapie._models.fitted import (
     Models,
     check_has_probabilities,
     classes_of,
     is_mitigator,
 )
-from fair_mapie._splitting import Splits
+from fair_mapie._models.splitting import Splits
 from fair_mapie._typing import Data, Floats, Ints
 
 # Two, because a model's own early stopping often makes a stratified split.

@@ -19,9 +19,9 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_memory
 
 from fair_mapie._inputs import take_rows
-from fair_mapie._models import Models
-from fair_mapie._splitting import Splits
-from fair_mapie._training import Trained, train
+from fair_mapie._models.fitted import Models
+from fair_mapie._models.splitting import Splits
+from fair_mapie._models.training import Trained, train
 from fair_mapie._typing import Data, Floats
 
 T = TypeVar("T")

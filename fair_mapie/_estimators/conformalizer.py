@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from fair_mapie._blocks import read_rows
-from fair_mapie._diagnostics import warn_of_coarse_probabilities
+from fair_mapie._core.ranks import rows_needed
+from fair_mapie._estimators.diagnostics import warn_of_coarse_probabilities
 from fair_mapie._inputs import (
     Groups,
     check_classes,
@@ -21,11 +21,11 @@ from fair_mapie._inputs import (
     make_generator,
     preview,
 )
-from fair_mapie._people import count_people
+from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._inputs.people import count_people
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores._resolve import apply_score_params, resolve_score
 from fair_mapie.partitions import BasePartition, Calibration
-from fair_mapie.partitions._ranks import rows_needed
 from fair_mapie.partitions._resolve import resolve_partition
 
 

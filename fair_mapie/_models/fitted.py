@@ -12,7 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fair_mapie._compat import BaseSearchCV
 from fair_mapie._inputs import encode_labels, read_probabilities
-from fair_mapie._precomputed import PrecomputedProbabilities
+from fair_mapie._models.precomputed import PrecomputedProbabilities
 from fair_mapie._typing import Data, Floats, Ints
 
 

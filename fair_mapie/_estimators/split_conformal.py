@@ -8,12 +8,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
 from fair_mapie._compat import MapieStateMixin
-from fair_mapie._conformalizer import Conformalizer
-from fair_mapie._fingerprint import Fingerprint
+from fair_mapie._estimators.conformalizer import Conformalizer
+from fair_mapie._estimators.predictor import Predictor, SetPredictorMixin, get_predictor
 from fair_mapie._inputs import check_aligned, check_spellings, read_labels
-from fair_mapie._models import Models
-from fair_mapie._precomputed import remember_columns
-from fair_mapie._predictor import Predictor, SetPredictorMixin, get_predictor
+from fair_mapie._models.fingerprint import Fingerprint
+from fair_mapie._models.fitted import Models
+from fair_mapie._models.precomputed import remember_columns
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.conformity_scores._resolve import to_mapie_score
 from fair_mapie.partitions import BasePartition

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fair_mapie._blocks import for_each_block
+from fair_mapie._core.ranks import ScoreTable
 from fair_mapie._inputs import row_blocks
-from fair_mapie._people import count_people, split_people, take_people
+from fair_mapie._inputs.blocks import for_each_block
+from fair_mapie._inputs.people import count_people, split_people, take_people
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
-from fair_mapie.partitions._ranks import ScoreTable
 
 
 @dataclass(frozen=True, eq=False)

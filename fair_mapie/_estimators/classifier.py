@@ -17,9 +17,13 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from fair_mapie._blocks import average
 from fair_mapie._compat import HasMethods, check_parameters, count_rows
-from fair_mapie._conformalizer import Conformalizer
+from fair_mapie._estimators.conformalizer import Conformalizer
+from fair_mapie._estimators.predictor import Predictor, SetPredictorMixin, get_predictor
+from fair_mapie._estimators.split_conformal import (
+    FairSplitConformalClassifier,
+    as_split_classifier,
+)
 from fair_mapie._inputs import (
     Groups,
     add_absent_labels,
@@ -32,16 +36,12 @@ from fair_mapie._inputs import (
     make_generator,
     top_columns,
 )
-from fair_mapie._memory import train_or_recall
-from fair_mapie._models import Models, is_prefit, takes_groups
-from fair_mapie._people import read_people, take_people
-from fair_mapie._precomputed import remember_columns
-from fair_mapie._predictor import Predictor, SetPredictorMixin, get_predictor
-from fair_mapie._split_conformal import (
-    FairSplitConformalClassifier,
-    as_split_classifier,
-)
-from fair_mapie._splitting import make_splits
+from fair_mapie._inputs.blocks import average
+from fair_mapie._inputs.people import read_people, take_people
+from fair_mapie._models.fitted import Models, is_prefit, takes_groups
+from fair_mapie._models.memory import train_or_recall
+from fair_mapie._models.precomputed import remember_columns
+from fair_mapie._models.splitting import make_splits
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.metrics import coverage_score
 from fair_mapie.partitions import BasePartition

@@ -13,8 +13,8 @@ from pandas.util import hash_array
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from fair_mapie._dominance import share_of_dominant_rows
 from fair_mapie._inputs import as_array, factorize, frame_columns
+from fair_mapie._models.dominance import share_of_dominant_rows
 from fair_mapie._typing import Data, Ints
 
 Hashes: TypeAlias = NDArray[np.uint64]

@@ -8,10 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from fair_mapie._blocks import average
-from fair_mapie._conformalizer import Conformalizer
-from fair_mapie._dask import is_lazy, map_masks
-from fair_mapie._fingerprint import Fingerprint
+from fair_mapie._estimators.conformalizer import Conformalizer
 from fair_mapie._inputs import (
     Groups,
     category_order,
@@ -20,8 +17,11 @@ from fair_mapie._inputs import (
     encode_labels,
     top_columns,
 )
-from fair_mapie._models import Models
-from fair_mapie._people import read_people
+from fair_mapie._inputs.blocks import average
+from fair_mapie._inputs.dask import is_lazy, map_masks
+from fair_mapie._inputs.people import read_people
+from fair_mapie._models.fingerprint import Fingerprint
+from fair_mapie._models.fitted import Models
 from fair_mapie._typing import Bools, Data, Floats, Seed
 from fair_mapie.partitions import BasePartition
 

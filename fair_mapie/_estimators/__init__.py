@@ -1,0 +1,1 @@
+"""The two public estimators, and the fitted state that they share."""

@@ -1,0 +1,1 @@
+"""From users' models to probabilities for rows that those models never saw."""
