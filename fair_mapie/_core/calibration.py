@@ -7,12 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from fair_mapie._core.ranks import ScoreTable
+from fair_mapie._core.table import ScoreTable
 from fair_mapie._inputs import row_blocks
 from fair_mapie._inputs.blocks import for_each_block
 from fair_mapie._inputs.people import count_people, split_people, take_people
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
+
+# Made once, since `broadcast_to` would add a fifth to the time that one row takes.
+_ZEROS = np.broadcast_to(np.intp(0), np.iinfo(np.intp).max // 8)
+
+
+def no_groups(n_rows: int) -> Ints:
+    """Return the groups of rows whose attributes aren't read: zeros, in no memory."""
+    return _ZEROS[:n_rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +112,34 @@ class Calibration:
         return true
 
     @property
+    def group_columns(self) -> Ints:
+        """The groups with shape (n_samples, n_attributes), also if there is one."""
+        return self.groups.reshape(len(self.y), -1)
+
+    @property
     def n_people(self) -> int:
         """The number of people, which is that of the rows unless `people` is given."""
         return count_people(self.people, len(self.y))
+
+    def count_by_group(self, rows: Ints) -> Ints:
+        """Count the people in each group, among some rows.
+
+        Parameters
+        ----------
+        rows : ndarray of shape (n_rows,)
+            The positions of the rows.
+
+        Returns
+        -------
+        counts : ndarray of shape (n_groups,)
+            The number of people, or of rows.
+        """
+        groups = self.group_columns[rows]
+        n_groups = len(self.group_keys)
+        if self.people is not None:
+            pairs = self.people[rows, None].astype(np.int64) * n_groups + groups
+            groups = np.unique(pairs) % n_groups
+        return np.bincount(groups.ravel(), minlength=n_groups)
 
     def split(self, n_first: int) -> tuple[Ints, Ints]:
         """Split the rows at random, keeping each person's together.
@@ -146,7 +179,8 @@ class Calibration:
         table : ScoreTable
             Gives thresholds and p-values.
         """
-        if cells.ndim == 2:
-            member = np.nonzero(cells >= 0)
-            rows, scores, cells = rows[member[0]], scores[member[0]], cells[member]
-        return ScoreTable(scores, cells, n_cells, take_people(self.people, rows))
+        n_memberships = 1 if cells.ndim == 1 else cells.shape[1]
+        entries = np.flatnonzero(cells >= 0)
+        owners = entries // n_memberships
+        people = take_people(self.people, rows[owners])
+        return ScoreTable(scores[owners], cells.ravel()[entries], n_cells, people)

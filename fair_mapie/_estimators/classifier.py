@@ -18,26 +18,26 @@ from sklearn.utils.metadata_routing import (
 )
 
 from fair_mapie._compat import HasMethods, check_parameters, count_rows
-from fair_mapie._estimators.conformalizer import Conformalizer
-from fair_mapie._estimators.predictor import Predictor, SetPredictorMixin, get_predictor
+from fair_mapie._estimators.attributes import read_attributes
+from fair_mapie._estimators.calibrate import calibrate, check_problem
+from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
+from fair_mapie._estimators.predictor import Predictor, conformalize_models
+from fair_mapie._estimators.sample import Sample
+from fair_mapie._estimators.settings import Settings, read_settings
 from fair_mapie._estimators.split_conformal import (
     FairSplitConformalClassifier,
     as_split_classifier,
 )
 from fair_mapie._inputs import (
-    Groups,
     add_absent_labels,
-    category_order,
     check_aligned,
     check_target,
     choose_groups,
     encode_groups,
-    encode_labels,
     make_generator,
     top_columns,
 )
 from fair_mapie._inputs.blocks import average
-from fair_mapie._inputs.people import read_people, take_people
 from fair_mapie._models.fitted import Models, is_prefit, takes_groups
 from fair_mapie._models.memory import train_or_recall
 from fair_mapie._models.precomputed import remember_columns
@@ -189,20 +189,14 @@ class FairConformalClassifier(
         check_aligned(X=X, y=y, **metadata, **fit_params)
         fit_params = self._route_to_model(X, metadata, fit_params)
         if is_prefit(self.estimator):
-            if unused := [*fit_params, *(["cv"] if self.cv is not None else [])]:
-                raise ValueError(
-                    f"fit got {', '.join(unused)}, which only training uses, but "
-                    f"a {type(self.estimator).__name__} is not trained. Leave it out."
-                )
-            models = Models.of(remember_columns(self.estimator, X))
-            predictor = Predictor(models, self._settings(), self.sensitive_columns)
-            predictor = predictor.conformalize(
-                X, y, sensitive_features, groups, self._draw_seeds()[1]
-            )
+            self._check_nothing_for_training(fit_params)
+            predictor = self._conformalize_prefit(X, y, sensitive_features, groups)
         else:
             predictor = self._train(X, y, sensitive_features, groups, fit_params)
-        self.predictor_, self.conformalized_in_fit_ = predictor, True
-        self._fit_groups = predictor.conformalizer.known_groups
+        index = predictor.calibrated.group_index
+        self.predictor_ = predictor
+        self.conformalized_in_fit_ = True
+        self._fit_groups = None if index is None else index.known
         return self
 
     def conformalize(
@@ -230,23 +224,25 @@ class FairConformalClassifier(
         """
         earlier: Predictor | None = getattr(self, "predictor_", None)
         if is_prefit(self.estimator):
-            model = earlier and earlier.models.members[0]
-            models, seen = Models.of(remember_columns(self.estimator, X, model)), None
+            earlier_model = None if earlier is None else earlier.models.members[0]
+            models = Models.of(remember_columns(self.estimator, X, earlier_model))
+            fingerprint = None
         else:
-            trained = get_predictor(self)
-            models, seen = trained.models, trained.fingerprint
+            models = get_predictor(self).models
+            fingerprint = get_predictor(self).fingerprint
         check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
-        known_groups: Groups | None = getattr(self, "_fit_groups", None)
-        self.predictor_ = Predictor(
-            models, self._settings(), self.sensitive_columns, seen
-        ).conformalize(
+        self.predictor_ = conformalize_models(
+            models,
+            self._settings(),
             X,
             y,
-            sensitive_features,
-            groups,
-            self._draw_seeds()[1],
-            known_groups,
-            earlier.conformalizer.label_order if earlier else None,
+            sensitive_features=sensitive_features,
+            groups=groups,
+            random_state=self._draw_seeds()[1],
+            sensitive_columns=self.sensitive_columns,
+            fingerprint=fingerprint,
+            known_groups=getattr(self, "_fit_groups", None),
+            label_order=None if earlier is None else earlier.calibrated.label_order,
         )
         self.conformalized_in_fit_ = False
         return self
@@ -284,8 +280,10 @@ class FairConformalClassifier(
             From 0 to 1.
         """
         check_aligned(X=X, y=y, sample_weight=sample_weight)
-        top = top_columns(self.predict_proba(X))[:, None] == range(len(self.classes_))
-        mask, labels = add_absent_labels(top, self.partition_.classes_, y)
+        # Accuracy is the coverage of the top label alone, which reads y as sets do.
+        top = top_columns(self.predict_proba(X))
+        mask = top[:, None] == np.arange(len(self.classes_))
+        mask, labels = add_absent_labels(mask, self.partition_.classes_, y)
         return coverage_score(y, mask, labels=labels, sample_weight=sample_weight)
 
     @property
@@ -340,9 +338,9 @@ class FairConformalClassifier(
         tags.input_tags = replace(get_tags(self.estimator).input_tags)
         return tags
 
-    def _settings(self) -> Conformalizer:
+    def _settings(self) -> Settings:
         check_parameters(self, _CONSTRAINTS)
-        return Conformalizer(
+        return read_settings(
             self.partition,
             self.confidence_level,
             self.conformity_score,
@@ -353,12 +351,37 @@ class FairConformalClassifier(
 
     def _draw_seeds(self) -> tuple[int, int]:
         """Return the seeds of the split and of calibration."""
-        split, other = (
-            make_generator(self.random_state).integers(2**31, size=2).tolist()
+        rng = make_generator(self.random_state)
+        split_seed, calibration_seed = rng.integers(2**31, size=2).tolist()
+        if self.random_state is None and self.memory is not None:
+            # Unseeded fits that share a cache share a split, or none could use it.
+            split_seed = 0
+        return split_seed, calibration_seed
+
+    def _check_nothing_for_training(self, fit_params: dict[str, Any]) -> None:
+        unused = list(fit_params)
+        if self.cv is not None:
+            unused.append("cv")
+        if unused:
+            raise ValueError(
+                f"fit got {', '.join(unused)}, which only training uses, but "
+                f"a {type(self.estimator).__name__} is not trained. Leave it out."
+            )
+
+    def _conformalize_prefit(
+        self, X: Data, y: Data, sensitive_features: Data, groups: Data
+    ) -> Predictor:
+        """Calibrate a model that needs no training on all rows."""
+        return conformalize_models(
+            Models.of(remember_columns(self.estimator, X)),
+            self._settings(),
+            X,
+            y,
+            sensitive_features=sensitive_features,
+            groups=groups,
+            random_state=self._draw_seeds()[1],
+            sensitive_columns=self.sensitive_columns,
         )
-        # Unseeded fits that share a cache share a split, or none could use the cache.
-        shared = self.random_state is None and self.memory is not None
-        return 0 if shared else split, other
 
     def _train(
         self,
@@ -368,47 +391,41 @@ class FairConformalClassifier(
         groups: Data,
         fit_params: dict[str, Any],
     ) -> Predictor:
-        # All that can be refused is refused before a model trains.
-        labels, order = check_target(X, y), category_order(y)
-        codes, core = encode_labels(y, labels), self._settings()
-        attributes = core.read_groups(
-            sensitive_features, len(codes), X, self.sensitive_columns
+        """Split the rows, train on some, and calibrate on the others."""
+        sample = Sample.read(y, check_target(X, y), groups)
+        settings = self._settings()
+        columns = self.sensitive_columns
+        attributes = read_attributes(
+            settings.partition, len(sample.y), sensitive_features, X, columns
         )
-        people, (split_seed, seed) = read_people(groups, len(codes)), self._draw_seeds()
+        sample = replace(sample, attributes=attributes)
+
+        split_seed, calibration_seed = self._draw_seeds()
+        rng = make_generator(split_seed)
         splits = make_splits(
-            self.cv,
-            self.conformalize_size,
-            X,
-            codes,
-            people,
-            make_generator(split_seed),
+            self.cv, self.conformalize_size, X, sample.y, sample.people, rng
         )
-        rows = splits.rows
-        people = take_people(people, rows)
-        core.check_problem(labels, order, attributes, people)
+        held_out = sample.take(splits.rows)
+        # All that can be refused is refused before a model trains.
+        check_problem(settings, held_out)
 
         trained = train_or_recall(
             self.memory, self.estimator, X, y, groups, fit_params, splits, self.n_jobs
         )
-        classes = trained.models.classes
-        fitted = core.fit(
+        calibrated = calibrate(
+            settings,
+            held_out.with_classes(trained.models.classes),
             trained.proba,
-            encode_labels(labels, classes)[codes[rows]],
-            classes,
-            attributes and attributes.take(rows),
-            seed,
-            label_order=order,
-            people=people,
-            folds=splits.folds,
-            condition=splits.condition,
+            calibration_seed,
+            splits.folds,
+            splits.condition,
         )
-        return Predictor(
-            trained.models, fitted, self.sensitive_columns, trained.fingerprint
-        )
+        return Predictor(trained.models, calibrated, columns, trained.fingerprint)
 
     def _route_to_model(
         self, X: Data, metadata: dict[str, Data], params: dict[str, Any]
     ) -> dict[str, Any]:
+        """Return the arguments of the model's `fit`."""
         if get_config()["enable_metadata_routing"]:
             requested = get_routing_for_object(self.estimator).consumes("fit", metadata)
             params = params | {name: metadata[name] for name in requested}

@@ -4,13 +4,13 @@ import warnings
 
 import numpy as np
 
+from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import rows_for_steady_threshold
 from fair_mapie._inputs import describe_key
 from fair_mapie._inputs.blocks import read_rows
 from fair_mapie.conformity_scores._base import TOLERANCE
 from fair_mapie.conformity_scores._ranking import top_two
 from fair_mapie.exceptions import CoarseProbabilitiesWarning
-from fair_mapie.partitions import Calibration
 
 # Above this chance that two rows share a random term, a few draws decide for everyone.
 _MAX_SHARING = 0.01

@@ -8,8 +8,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
 from fair_mapie._compat import MapieStateMixin
-from fair_mapie._estimators.conformalizer import Conformalizer
-from fair_mapie._estimators.predictor import Predictor, SetPredictorMixin, get_predictor
+from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
+from fair_mapie._estimators.predictor import Predictor, conformalize_models
+from fair_mapie._estimators.settings import read_settings
 from fair_mapie._inputs import check_aligned, check_spellings, read_labels
 from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.fitted import Models
@@ -79,7 +80,7 @@ class FairSplitConformalClassifier(SetPredictorMixin, MapieStateMixin):
         allow_empty: bool = True,
         handle_unknown: Literal["error", "full_set"] = "error",
     ) -> None:
-        self._settings = core = Conformalizer(
+        self._settings = read_settings(
             partition,
             confidence_level,
             conformity_score,
@@ -91,7 +92,8 @@ class FairSplitConformalClassifier(SetPredictorMixin, MapieStateMixin):
         self._fingerprint: Fingerprint | None = None
         self._predictor: Predictor | None = None
         model = LogisticRegression() if estimator is None else estimator
-        score, levels = to_mapie_score(core.score), list(core.levels)
+        score = to_mapie_score(self._settings.score)
+        levels = list(self._settings.levels)
         super().__init__(model, levels, score, prefit, n_jobs, verbose, random_state)
 
     def fit(
@@ -113,8 +115,9 @@ class FairSplitConformalClassifier(SetPredictorMixin, MapieStateMixin):
         self : object
             The classifier, ready for `conformalize` on other rows.
         """
-        check_aligned(X=X_train, y=y_train, **fit_params or {})
-        check_spellings(read_labels(y_train, "y")[1], "y", fold_case=False)
+        check_aligned(X=X_train, y=y_train, **(fit_params or {}))
+        _, labels = read_labels(y_train, "y")
+        check_spellings(labels, "y", fold_case=False)
         fingerprint = Fingerprint(X_train, y_train)
         super().fit(X_train, y_train, fit_params)
         self._fingerprint = fingerprint
@@ -151,16 +154,24 @@ class FairSplitConformalClassifier(SetPredictorMixin, MapieStateMixin):
             The conformalized classifier.
         """
         X, y = X_conformalize, y_conformalize
-        used = sensitive_features if self._settings.partition.uses_groups else None
-        check_aligned(X=X, y=y, sensitive_features=used, groups=groups)
-        if (model := self.get_fitted_model()) is None:
+        if not self._settings.partition.uses_groups:
+            sensitive_features = None
+        check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
+        model = self.get_fitted_model()
+        if model is None:
             raise NotFittedError("With prefit=False, call fit before conformalize.")
-        earlier = self._predictor and self._predictor.models.members[0]
-        models = Models.of(remember_columns(model, X, earlier), predict_params)
-        predictor = Predictor(models, self._settings, fingerprint=self._fingerprint)
-        return self._adopt(
-            predictor.conformalize(X, y, used, groups, self._random_state)
+        earlier = None if self._predictor is None else self._predictor.models.members[0]
+        predictor = conformalize_models(
+            Models.of(remember_columns(model, X, earlier), predict_params),
+            self._settings,
+            X,
+            y,
+            sensitive_features=sensitive_features,
+            groups=groups,
+            random_state=self._random_state,
+            fingerprint=self._fingerprint,
         )
+        return self._adopt(predictor)
 
     @property
     def predictor_(self) -> Predictor | None:  # type: ignore[override]
@@ -170,11 +181,12 @@ class FairSplitConformalClassifier(SetPredictorMixin, MapieStateMixin):
     @property
     def conformity_scores(self) -> Floats:
         """The calibration rows' scores, of shape (n_samples, 1) as in MAPIE."""
-        return get_predictor(self).conformalizer.scores[:, None]
+        return get_predictor(self).calibrated.row_scores[:, None]
 
     def _adopt(self, predictor: Predictor) -> Self:
-        self._predictor, self._fingerprint = predictor, predictor.fingerprint
-        scores = predictor.conformalizer.scores
+        self._predictor = predictor
+        self._fingerprint = predictor.fingerprint
+        scores = predictor.calibrated.row_scores
         self.record_calibration(scores, predictor.models.predict_params)
         return self
 
@@ -183,15 +195,15 @@ def as_split_classifier(
     predictor: Predictor, random_state: Seed
 ) -> FairSplitConformalClassifier:
     """Return MAPIE's kind of classifier, with one fitted model's thresholds."""
-    core = predictor.conformalizer
+    settings = predictor.calibrated.settings
     clf = FairSplitConformalClassifier(
         predictor.models.members[0],
-        list(core.levels) if core.has_level_axis else core.levels[0],
-        core.score,
-        n_jobs=core.n_jobs,
+        list(settings.levels) if settings.has_level_axis else settings.levels[0],
+        settings.score,
+        n_jobs=settings.n_jobs,
         random_state=random_state,
-        partition=core.partition,
-        allow_empty=core.allow_empty,
-        handle_unknown=core.handle_unknown,
+        partition=settings.partition,
+        allow_empty=settings.allow_empty,
+        handle_unknown=settings.handle_unknown,
     )
     return clf._adopt(replace(predictor, sensitive_columns=None))

@@ -22,7 +22,9 @@ def read_people(groups: Data, n_rows: int) -> Ints | None:
 
 def count_people(people: Ints | None, n_rows: int) -> int:
     """Return the number of distinct people."""
-    return n_rows if people is None else int(np.count_nonzero(np.bincount(people)))
+    if people is None:
+        return n_rows
+    return int(np.count_nonzero(np.bincount(people)))
 
 
 def take_people(people: Ints | None, rows: Ints) -> Ints | None:
@@ -35,7 +37,11 @@ def shuffle_people(people: Ints | None, n_rows: int, rng: np.random.Generator) -
     n_people = count_people(people, n_rows)
     places = np.empty(n_people, dtype=np.intp)
     places[rng.permutation(n_people)] = np.arange(n_people)
-    return places if people is None else places[factorize(people, "groups")[0]]
+    if people is None:
+        return places
+    # Some rows were taken from the data, so the people's numbers may have gaps.
+    renumbered, _ = factorize(people, "groups")
+    return places[renumbered]
 
 
 def split_people(

@@ -1,12 +1,14 @@
 """What every conformity score provides."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
+from fair_mapie.conformity_scores._fast_paths import drop_inherited
 
 # Scores this close count as tied, so that rounding never drops a label from a set.
 TOLERANCE = 1e-12
@@ -16,7 +18,9 @@ class BaseScore(BaseEstimator, ABC):
     """Base class for conformity scores. Lower means more plausible.
 
     A subclass needs only `score_labels`. It receives float64 probabilities in blocks
-    of rows, and a row's scores must depend on that row alone.
+    of rows, and a row's scores must depend on that row alone. `score_true_labels` and
+    `select` are fast paths: they must agree with it, and a subclass doesn't inherit
+    them.
 
     Examples
     --------
@@ -28,6 +32,11 @@ class BaseScore(BaseEstimator, ABC):
     >>> Margin().score_labels(np.array([[0.5, 0.3, 0.2]]))
     array([[0. , 0.2, 0.3]])
     """
+
+    def __init_subclass__(cls, inherits_fast_paths: bool = False, **kw: Any) -> None:
+        super().__init_subclass__(**kw)
+        if not inherits_fast_paths:
+            drop_inherited(cls, BaseScore, ["score_true_labels", "select"])
 
     def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
         """Check the settings, and fix what calibration and prediction must share.
@@ -115,14 +124,20 @@ class BaseScore(BaseEstimator, ABC):
         scores : ndarray of shape (n_samples, n_classes)
             The conformity scores.
         """
-        scores = np.asarray(self.score_labels(proba), dtype=np.float64)
-        if scores.shape != proba.shape or np.isnan(scores).any():
-            raise ValueError(
-                f"conformity_score {self!r} must give a number, never NaN, for each "
-                f"label of each row: shape {proba.shape}. It gave shape {scores.shape} "
-                f"with {np.isnan(scores).sum()} NaN."
-            )
-        return scores
+        scores = self.score_labels(proba)
+        return check_scores(scores, proba, lambda: f"conformity_score {self!r}")
+
+
+def check_scores(values: Data, proba: Floats, source: Callable[[], str]) -> Floats:
+    """Refuse NaN or a wrong shape. `source` names the culprit, which takes time."""
+    scores = np.asarray(values, dtype=np.float64)
+    if scores.shape != proba.shape or np.isnan(scores).any():
+        raise ValueError(
+            f"{source()} must give a number, never NaN, for each label of each row: "
+            f"shape {proba.shape}. It gave shape {scores.shape} with "
+            f"{np.isnan(scores).sum()} NaN."
+        )
+    return scores
 
 
 def temper(proba: Floats, temperature: float) -> Floats:

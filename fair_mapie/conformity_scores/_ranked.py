@@ -17,7 +17,7 @@ from fair_mapie.conformity_scores._ranking import (
 )
 
 
-class APS(RandomizedScore):
+class APS(RandomizedScore, inherits_fast_paths=True):
     """Adaptive prediction sets score, ``m + u * p_y``. Alias: ``"aps"``.
 
     `m` is the probability of the labels strictly above `y`. Probabilities of shape
@@ -65,7 +65,7 @@ class APS(RandomizedScore):
         return mass
 
 
-class RAPS(APS):
+class RAPS(APS, inherits_fast_paths=True):
     """Regularized APS, ``APS + penalty * max(0, r - k_reg)``. Alias: ``"raps"``.
 
     `r` is the rank of the label, 1 at the top. Probabilities of shape
@@ -115,7 +115,7 @@ class RAPS(APS):
         return scores
 
 
-class SAPS(RandomizedScore):
+class SAPS(RandomizedScore, inherits_fast_paths=True):
     """Sorted APS, which trusts only the top probability. Alias: ``"saps"``.
 
     The top label scores ``u * p_max``, and the label of rank `r` below it
@@ -158,7 +158,7 @@ class SAPS(RandomizedScore):
         return scores
 
 
-class TopK(RandomizedScore):
+class TopK(RandomizedScore, inherits_fast_paths=True):
     """The rank of the label, 1 at the top. Alias: ``"top_k"``.
 
     Probabilities of shape (n_samples, n_classes) give scores of the same shape. Every

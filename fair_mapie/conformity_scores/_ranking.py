@@ -95,7 +95,7 @@ def running_sum(ranked: Floats) -> Floats:
     return sums
 
 
-class RandomizedScore(RankedScore):
+class RandomizedScore(RankedScore, inherits_fast_paths=True):
     """A ranked score with a uniform term u that is a function of the row."""
 
     randomized: bool

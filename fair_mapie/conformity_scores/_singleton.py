@@ -10,7 +10,7 @@ from fair_mapie.conformity_scores._base import TOLERANCE, temper
 from fair_mapie.conformity_scores._ranking import RankedScore, running_sum
 
 
-class SingletonOptimized(RankedScore):
+class SingletonOptimized(RankedScore, inherits_fast_paths=True):
     """A score that gives more sets of one label. Alias: ``"singleton"``.
 
     A set of the `k` top labels costs ``(k > 1) + penalty * k``, and holds their

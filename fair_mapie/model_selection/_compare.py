@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,11 @@ from sklearn.utils import check_scalar
 from tqdm import tqdm
 
 from fair_mapie._compat import count_rows
+from fair_mapie._estimators.attributes import read_attributes
+from fair_mapie._estimators.calibrate import calibrate
 from fair_mapie._estimators.classifier import FairConformalClassifier
-from fair_mapie._estimators.conformalizer import Conformalizer
+from fair_mapie._estimators.sample import Sample
+from fair_mapie._estimators.settings import read_settings
 from fair_mapie._inputs import (
     category_order,
     check_aligned,
@@ -21,11 +25,11 @@ from fair_mapie._inputs import (
     encode_labels,
     make_generator,
 )
-from fair_mapie._inputs.people import read_people, take_people
+from fair_mapie._inputs.people import read_people
 from fair_mapie._models.fitted import Models, is_prefit, takes_groups
 from fair_mapie._models.splitting import Splits, split_once
 from fair_mapie._models.training import train
-from fair_mapie._typing import Data, Floats, Ints, Seed
+from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.model_selection._summary import METRICS, call_metric, tabulate
 from fair_mapie.partitions import BasePartition
 
@@ -114,57 +118,64 @@ def compare_partitions(
     check_real(confidence_level, "confidence_level", 0, 1)
     check_scalar(n_splits, "n_splits", int, min_val=2)
     check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
-    attributes = encode_groups(sensitive_features, count_rows(X))
+    n_rows = count_rows(X)
+    attributes = encode_groups(sensitive_features, n_rows)
     for attribute in [attributes] if intersect else attributes.apart():
         attribute.check_not_identifier()
-    names, resolved = _name_partitions(partitions)
-    cores = [
-        Conformalizer(partition, confidence_level, conformity_score, allow_empty)
-        for partition in resolved
+    names, chosen = _name_partitions(partitions)
+    candidates = [
+        read_settings(partition, confidence_level, conformity_score, allow_empty)
+        for partition in chosen
     ]
-    read_by = [core.read_groups(attributes, count_rows(X)) for core in cores]
-    rng, people = make_generator(random_state), read_people(groups, count_rows(X))
+    for settings in candidates:
+        # A partition may intersect the attributes where the metrics don't.
+        read_attributes(settings.partition, n_rows, attributes)
+
+    rng = make_generator(random_state)
+    people = read_people(groups, n_rows)
     classes, rows, proba = _hold_out(estimator, X, y, groups, people, train_size, rng)
-    order, y = category_order(y), encode_labels(y, classes)
-    if len(y) != count_rows(X):
-        raise ValueError(f"X has {count_rows(X)} rows, but y has {len(y)}.")
-    y = y[rows]
-    people = take_people(people, rows)
+    codes = encode_labels(y, classes)
+    if len(codes) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(codes)}.")
+    sample = Sample(codes, classes, category_order(y), people, attributes).take(rows)
 
     values = {name: np.empty((len(names), n_splits)) for name in METRICS}
     first_warnings: dict[tuple[int, type], Warning | str] = {}
     for split in tqdm(range(n_splits), "Splits", disable=not progress):
-        calibration, test = split_once(
-            people, len(rows), conformalize_size, "conformalize_size", rng
+        old, new = split_once(
+            sample.people, len(rows), conformalize_size, "conformalize_size", rng
         )
-        seed, tested = int(rng.integers(2**31)), attributes.take(rows[test])
-        for i, (core, own) in enumerate(zip(cores, read_by, strict=True)):
+        seed = int(rng.integers(2**31))
+        old_sample, old_proba = sample.take(old), proba[old]
+        new_sample, new_proba = sample.take(new), proba[new]
+        for i, settings in enumerate(candidates):
+            own = old_sample
+            if not settings.partition.uses_groups:
+                own = replace(old_sample, attributes=None)
             with warnings.catch_warnings(record=True, action="always") as caught:
-                fitted = core.fit(
-                    proba[calibration],
-                    y[calibration],
-                    classes,
-                    own and own.take(rows[calibration]),
-                    seed,
-                    label_order=order,
-                    people=take_people(people, calibration),
-                )
+                calibrated = calibrate(settings, own, old_proba, seed)
             for warning in caught or ():
                 first_warnings.setdefault((i, warning.category), warning.message)
-            mask = fitted.predict_masks([proba[test]], tested)[:, :, 0]
-            for name, metric in METRICS.items():
-                values[name][i, split] = call_metric(
-                    metric,
-                    y[test],
-                    mask,
-                    labels=range(len(classes)),
-                    sensitive_features=tested,
-                    intersect=intersect,
-                )
+            masks = calibrated.predict_masks([new_proba], new_sample.attributes)
+            for name, value in _measure(new_sample, masks[:, :, 0], intersect).items():
+                values[name][i, split] = value
+
     # Once for each partition, not for each split.
     for message in first_warnings.values():
         warnings.warn(message, stacklevel=2)
     return tabulate(names, values)
+
+
+def _measure(sample: Sample, mask: Bools, intersect: bool) -> dict[str, float]:
+    offered = {
+        "labels": range(len(sample.classes)),
+        "sensitive_features": sample.attributes,
+        "intersect": intersect,
+    }
+    return {
+        name: call_metric(metric, sample.y, mask, **offered)
+        for name, metric in METRICS.items()
+    }
 
 
 def _name_partitions(
@@ -197,8 +208,8 @@ def _hold_out(
         return models.classes, np.arange(count_rows(X)), models.predict_each(X)[0]
     check_target(X, y)
     training, rows = split_once(people, count_rows(X), train_size, "train_size", rng)
-    params = (
-        {"groups": groups} if groups is not None and takes_groups(estimator) else {}
-    )
+    params = {}
+    if groups is not None and takes_groups(estimator):
+        params["groups"] = groups
     trained = train(estimator, X, y, None, params, Splits([training], [rows]))
     return trained.models.classes, rows, trained.proba

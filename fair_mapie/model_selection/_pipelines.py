@@ -12,7 +12,8 @@ from sklearn.utils.metadata_routing import (
 )
 
 from fair_mapie._estimators.classifier import FairConformalClassifier
-from fair_mapie._estimators.predictor import Predictor, Transform, get_predictor
+from fair_mapie._estimators.mixin import get_predictor
+from fair_mapie._estimators.predictor import Predictor, Preprocess
 from fair_mapie._estimators.split_conformal import FairSplitConformalClassifier
 from fair_mapie._inputs import check_aligned
 from fair_mapie._models.memory import reusing_predictions
@@ -171,7 +172,7 @@ def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list
     return mask.reshape(mask.shape[:2]), list(last.partition_.classes_)
 
 
-def _reach(estimator: Any) -> tuple[Predictor, Transform | None]:
+def _reach(estimator: Any) -> tuple[Predictor, Preprocess | None]:
     """Return the conformal classifier's fitted state, and the steps before it."""
     steps, last, searches = unwrap(estimator)
     predictor = get_predictor(last)

@@ -1,33 +1,33 @@
 """The partition that fixes the set size and reports the coverage."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.utils.validation import check_is_fitted
 
-from fair_mapie._compat import Interval, StrOptions
-from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.ranks import ScoreTable
-from fair_mapie._inputs import (
-    check_row_by_row,
-    count_labels,
-    preview,
-    read_probabilities,
-    row_blocks,
-)
-from fair_mapie._inputs.blocks import read_rows
-from fair_mapie._typing import Bools, Data, Floats, Ints
-from fair_mapie.conformity_scores import BaseScore, Ordinal
-from fair_mapie.conformity_scores._ranking import round_off_noise
+from fair_mapie._compat import Interval, StrOptions, check_parameters
+from fair_mapie._core.calibration import Calibration, no_groups
+from fair_mapie._core.table import ScoreTable
+from fair_mapie._core.targets import Target
+from fair_mapie._core.transform import Transform
+from fair_mapie._inputs import read_probabilities, row_blocks
+from fair_mapie._typing import Data, Floats, Ints
+from fair_mapie.conformity_scores import Ordinal
 from fair_mapie.exceptions import SizeCapWarning
+from fair_mapie.partitions._caps import CapByRow, Ranks, clip, first_left_out
 from fair_mapie.partitions._mondrian import Marginal
 
-_EPSILON = np.finfo(np.float64).eps
+_CONSTRAINTS: dict[str, list[Any]] = {
+    "max_size": [
+        StrOptions({"auto"}),
+        Interval(Integral, 1, None, closed="left"),
+        callable,
+    ]
+}
 
 
 class Backward(Marginal):
@@ -72,14 +72,6 @@ class Backward(Marginal):
     (1797,)
     """
 
-    parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "max_size": [
-            StrOptions({"auto"}),
-            Interval(Integral, 1, None, closed="left"),
-            callable,
-        ]
-    }
-
     def __init__(
         self, max_size: Literal["auto"] | int | Callable[[Floats], Data] = "auto"
     ) -> None:
@@ -100,13 +92,25 @@ class Backward(Marginal):
             a full set. The second axis is there only for several levels.
         """
         check_is_fitted(self)
-        cutoffs = self._all_cutoffs(read_probabilities(proba, len(self.classes_)))
+        cutoffs = self._cutoffs(read_probabilities(proba, len(self.classes_)))
         alpha = _miscoverage(cutoffs, self.total_loss_, self._n_rows)
         return _squeeze(alpha).T
 
-    @property
-    def has_p_values(self) -> bool:
-        return self.max_size == "auto"
+    def check_settings(self, n_classes: int, n_groups: int) -> None:
+        check_parameters(self, _CONSTRAINTS)
+
+    def learn(self, calibration: Calibration, rows: Ints) -> Transform:
+        return Ranks()
+
+    def set_thresholds(
+        self, table: ScoreTable, calibration: Calibration, rows: Ints
+    ) -> Target:
+        shape = (len(table.counts), len(calibration.levels))
+        if callable(self.max_size):
+            return CapByRow(self.max_size, shape, calibration)
+        if self.max_size == "auto":
+            return super().set_thresholds(table, calibration, rows)
+        return Target(np.full(shape, self.max_size))
 
     def describe_guarantee(self) -> str:
         return "overall" if self.max_size == "auto" else "overall, as an estimate"
@@ -121,70 +125,29 @@ class Backward(Marginal):
             # Labels that different folds rank highly would together pass the cap.
             condition = ", from the folds' own models: nothing is proved for their mean"
             calibration = replace(calibration, folds=None, condition=condition)
-        return super().fit(calibration)
+        super().fit(calibration)
 
-    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
-        ranks, true = np.empty(len(rows)), _clip(calibration.true_proba)
-        for part, block in row_blocks(calibration.proba, checked=True):
-            # A tie is in the set only as a whole, so it takes its last rank.
-            ranks[part] = count_labels(_clip(block) >= true[part, None])
-        return calibration.tabulate(rows, ranks, np.zeros_like(rows), 1)
-
-    def set_thresholds(self, table: ScoreTable, calibration: Calibration) -> None:
-        super().set_thresholds(table, calibration)
-        proba, caps = calibration.proba, self.thresholds_[0]
-        n_rows, n_classes = proba.shape
-        if callable(self.max_size):
-            self.max_size_, caps[:] = self.max_size, np.nan
-            head = read_rows(proba[:8])
-            check_row_by_row(
-                lambda rows: self._caps(head[rows])[0], len(head), "max_size"
-            )
-        else:
-            if self.max_size != "auto":
-                caps[:] = self.max_size
-            self.max_size_ = _squeeze(np.minimum(caps, n_classes).astype(int))
-
-        true = _clip(calibration.true_proba)
-        losses, cutoffs = -np.log(true), self._all_cutoffs(proba)
-        self.total_loss_, self._n_rows = losses.sum(), n_rows
-        left_out = _miscoverage(cutoffs, self.total_loss_ - losses, n_rows - 1)
+        self.max_size_ = self.max_size
+        if not callable(self.max_size):
+            caps = np.minimum(self.thresholds_.max(axis=0), len(self.classes_))
+            self.max_size_ = _squeeze(caps.astype(int))
+        true = clip(calibration.true_proba)
+        losses, cutoffs = -np.log(true), self._cutoffs(calibration.proba)
+        self.total_loss_, self._n_rows = losses.sum(), len(losses)
+        left_out = _miscoverage(cutoffs, self.total_loss_ - losses, len(losses) - 1)
         bounds = 1 - left_out.mean(axis=1)
         self.coverage_bound_ = _squeeze(bounds)
         if self.max_size != "auto":
             self.coverage_ = bounds
             self._warn_if_short(float(np.mean(true > cutoffs[0])))
+        return self
 
-    def select_labels(
-        self, proba: Floats, groups: Ints, score: BaseScore, out: Bools
-    ) -> None:
-        clipped = _clip(proba)
-        np.greater(clipped, _cutoffs(clipped, self._caps(proba))[..., None], out=out)
-
-    def compare_scores(
-        self, proba: Floats, groups: Ints, score: BaseScore
-    ) -> Iterator[tuple[Floats, Ints]]:
-        yield rankdata(-_clip(proba), "max", axis=1), self.assign_cells(proba, groups)
-
-    def _caps(self, proba: Floats) -> Ints:
-        """Return caps of at most n_classes, with shape (n_levels, n_samples)."""
-        shape = (len(self.levels_), len(proba))
-        if not callable(self.max_size_):
-            return np.broadcast_to(np.reshape(self.max_size_, (-1, 1)), shape)
-        caps = np.asarray(self.max_size_(proba), dtype=float)
-        if caps.shape != shape[1:] or not np.all((caps >= 1) & (caps == caps.round())):
-            raise ValueError(
-                "max_size must return a whole number of at least 1 for each row: shape "
-                f"{shape[1:]}. It gave shape {caps.shape}: {preview(np.unique(caps))}."
-            )
-        return np.broadcast_to(np.minimum(caps, proba.shape[1]).astype(int), shape)
-
-    def _all_cutoffs(self, proba: Floats) -> Floats:
+    def _cutoffs(self, proba: Floats) -> Floats:
+        """Return the probability of the first label left out: (n_levels, n_samples)."""
         cutoffs = np.empty((len(self.levels_), len(proba)))
         for rows, block in row_blocks(proba):
-            # Clipping keeps the order, so only the cut-offs need it.
-            caps = self._caps(block)
-            cutoffs[:, rows] = _clip(_cutoffs(block, caps)) * (caps < block.shape[1])
+            caps = self.rule_.thresholds_for(block, no_groups(len(block)))
+            cutoffs[:, rows] = first_left_out(clip(block), caps.max(axis=2))
         return cutoffs
 
     def _warn_if_short(self, reached: float) -> None:
@@ -198,24 +161,12 @@ class Backward(Marginal):
             )
 
 
-def _clip(proba: Floats) -> Floats:
-    return round_off_noise(proba.clip(_EPSILON, 1 - 1e-12))
-
-
-def _cutoffs(proba: Floats, caps: Ints) -> Floats:
-    """Return the probability of the first label past each cap, or 0 if none is."""
-    n_rows, n_classes = proba.shape
-    rising = np.sort(proba, axis=1)
-    return np.where(
-        caps < n_classes, rising[np.arange(n_rows), n_classes - 1 - caps], 0
-    )
-
-
 def _miscoverage(cutoffs: Floats, total_loss: Data, n_rows: int) -> Floats:
     """Return min(1, 1 / e) at each cut-off, against `n_rows` calibration rows."""
-    loss = -np.log(np.maximum(cutoffs, _EPSILON))
-    alpha = np.minimum(1, (total_loss + loss) / ((n_rows + 1) * loss))
-    return np.where(cutoffs > 0, alpha, 0)
+    loss = -np.log(clip(cutoffs))
+    e_values = (n_rows + 1) * loss / (total_loss + loss)
+    # A full set has no cut-off, and never misses.
+    return np.where(cutoffs > 0, np.minimum(1, 1 / e_values), 0)
 
 
 def _squeeze(by_level: np.ndarray[Any, Any]) -> Any:

@@ -1,16 +1,16 @@
 """The partition that covers each group."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-
+from fair_mapie._compat import check_parameters
 from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.ranks import ScoreTable
-from fair_mapie._typing import Bools, Floats, Ints
-from fair_mapie.conformity_scores import BaseScore
+from fair_mapie._core.table import ScoreTable
+from fair_mapie._core.targets import Quantiles, Target
+from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._overlapping import OverlappingThresholds
+from fair_mapie.partitions._overlapping import OverlappingTarget
+
+_CONSTRAINTS: dict[str, list[Any]] = {"blind": ["boolean"], "intersect": ["boolean"]}
 
 
 class ByGroup(BasePartition):
@@ -45,62 +45,34 @@ class ByGroup(BasePartition):
     """
 
     uses_groups = True
-    parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "blind": ["boolean"],
-        "intersect": ["boolean"],
-    }
-    _overlapping: OverlappingThresholds | None = None
 
     def __init__(self, *, blind: bool = False, intersect: bool = True) -> None:
         self.blind = blind
         self.intersect = intersect
 
-    @property
-    def has_p_values(self) -> bool:
-        return self._overlapping is None
-
-    @property
-    def proved_across_folds(self) -> bool:
-        return type(self) is ByGroup and self._overlapping is None
-
-    def describe_guarantee(self) -> str:
-        return "in each group"
+    def check_settings(self, n_classes: int, n_groups: int) -> None:
+        check_parameters(self, _CONSTRAINTS)
 
     def get_cells(self) -> list[Any]:
-        if self._overlapping is None:
-            return self.groups_
-        combinations = self._overlapping.combinations
-        return [tuple(self.groups_[g][1] for g in row) for row in combinations]
+        return self.groups_
 
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         return groups[:, None]
 
-    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
-        if calibration.groups.ndim == 1:
-            return super().tabulate_scores(calibration, rows)
-        scores, groups = calibration.scores[rows], calibration.groups[rows]
-        return calibration.tabulate(rows, scores, groups, len(self.groups_))
-
-    def set_thresholds(self, table: ScoreTable, calibration: Calibration) -> None:
-        super().set_thresholds(table, calibration)
+    def set_thresholds(
+        self, table: ScoreTable, calibration: Calibration, rows: Ints
+    ) -> Target:
         if self.blind:
-            self.thresholds_[:] = self.thresholds_.max(axis=0)
-        elif calibration.groups.ndim == 2:
-            self._overlapping = solved = OverlappingThresholds(calibration)
-            self.thresholds_ = solved.thresholds_for(solved.combinations)
-            self.counts_ = solved.counts
+            all_cells = range(len(table.counts))
+            return Quantiles(table, calibration.levels, own=False, shared=all_cells)
+        # The regression reads scores and groups, and would ignore a subclass's cells
+        # or transform. There, the largest of a row's quantiles covers its cells too.
+        if calibration.groups.ndim == 2 and type(self) is ByGroup:
+            return OverlappingTarget(calibration, rows)
+        return Quantiles(table, calibration.levels)
 
-    def select_labels(
-        self, proba: Floats, groups: Ints, score: BaseScore, out: Bools
-    ) -> None:
-        if self._overlapping is None:
-            return super().select_labels(proba, groups, score, out)
-        score.select(proba, self._overlapping.thresholds_for(groups).T[..., None], out)
+    def describe_guarantee(self) -> str:
+        return "in each group"
 
-    def compare_scores(
-        self, proba: Floats, groups: Ints, score: BaseScore
-    ) -> Iterator[tuple[Floats, Ints]]:
-        if not self.blind:
-            return super().compare_scores(proba, groups, score)
-        scores = score.checked_scores(proba)
-        return ((scores, np.array([[cell]])) for cell in range(len(self.cells_)))
+    def _is_proved_across_folds(self) -> bool:
+        return type(self) is ByGroup and isinstance(self.rule_.target, Quantiles)

@@ -3,19 +3,29 @@
 from abc import abstractmethod
 from functools import cache
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.cluster import KMeans
 from threadpoolctl import ThreadpoolController
 
-from fair_mapie._compat import Interval, StrOptions
+from fair_mapie._compat import Interval, StrOptions, check_parameters
 from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.ranks import ScoreTable, rows_needed
+from fair_mapie._core.ranks import rows_needed
+from fair_mapie._core.table import ScoreTable
+from fair_mapie._core.transform import Identity, Transform
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
 
+_CONSTRAINTS: dict[str, list[Any]] = {
+    "n_clusters": [Interval(Integral, 1, None, closed="left")],
+    "clustering_size": [Interval(Real, 0, 1, closed="neither")],
+    "min_samples": [Interval(Integral, 1, None, closed="left")],
+    "rare": [StrOptions({"cell", "pooled"})],
+}
+# The quantiles of its scores that describe a key, beside the confidence levels.
 _QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9)
+# Finding the thread pools takes longer than the clustering.
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -26,16 +36,44 @@ class _Clustered(BasePartition):
     clustering_size: float
     min_samples: int
     rare: Literal["cell", "pooled"]
-    parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
-        "clustering_size": [Interval(Real, 0, 1, closed="neither")],
-        "min_samples": [Interval(Integral, 1, None, closed="left")],
-        "rare": [StrOptions({"cell", "pooled"})],
-    }
 
     @abstractmethod
     def _read_keys(self, calibration: Calibration) -> tuple[Ints, list[Any]]:
         """Return each row's key as a position, and the keys."""
+
+    def check_settings(self, n_classes: int, n_groups: int) -> None:
+        check_parameters(self, _CONSTRAINTS)
+
+    def split_rows(self, calibration: Calibration) -> tuple[Ints, Ints]:
+        return calibration.split(round(self.clustering_size * calibration.n_people))
+
+    def learn(self, calibration: Calibration, rows: Ints) -> Transform | None:
+        codes, keys = self._read_keys(calibration)
+        scores = calibration.scores[rows]
+        table = calibration.tabulate(rows, scores, codes[rows], len(keys))
+        cells = self._cluster(table, calibration.rng)
+        self.n_clusters_ = int(cells.max()) + 1
+        names = [f"cluster {i}" for i in range(self.n_clusters_)]
+
+        absent = np.bincount(codes, minlength=len(keys)) == 0
+        rare = (cells < 0) & ~absent
+        n_rare = int(table.counts[rare].sum())
+        if self._rare_keys_join_a_cluster(calibration, len(rows), n_rare):
+            cells[rare] = self.n_clusters_ - 1
+        elif rare.any():
+            cells[rare] = len(names)
+            names.append("rare")
+
+        # Nothing is known of an absent key, so each is an empty cell of its own.
+        cells[absent] = len(names) + np.arange(absent.sum())
+        names += [f"absent: {keys[i]}" for i in np.flatnonzero(absent)]
+
+        self.cells_ = names
+        self.key_cells_ = cells
+        self.clusters_ = {k: names[cell] for k, cell in zip(keys, cells, strict=True)}
+        if self.rare == "pooled" and "rare" in names:
+            return _AllRowsCountIn(names.index("rare"))
+        return None
 
     def get_cells(self) -> list[Any]:
         return self.cells_
@@ -45,52 +83,26 @@ class _Clustered(BasePartition):
             return "in each cluster, except for rare keys"
         return "in each cluster, so overall"
 
-    def split_rows(self, calibration: Calibration) -> tuple[Ints, Ints]:
-        return calibration.split(round(self.clustering_size * calibration.n_people))
-
-    def learn(self, calibration: Calibration, rows: Ints) -> None:
-        codes, keys = self._read_keys(calibration)
-        table = calibration.tabulate(
-            rows, calibration.scores[rows], codes[rows], len(keys)
-        )
-        cells = self._cluster(table, calibration.rng)
-        self.n_clusters_ = int(cells.max()) + 1
-        self.cells_ = [f"cluster {i}" for i in range(self.n_clusters_)]
-
-        absent = np.bincount(codes, minlength=len(keys)) == 0
-        rare = (cells < 0) & ~absent
+    def _rare_keys_join_a_cluster(
+        self, calibration: Calibration, n_clustering: int, n_rare: int
+    ) -> bool:
+        """Tell whether a cell of their own would be too small for a threshold."""
+        if self.rare != "cell" or self.n_clusters_ == 0:
+            return False
+        n_setting = len(calibration.y)
+        if calibration.folds is None:
+            n_setting -= n_clustering
         # Judged from the clustering rows: the others must not shape their own cells.
-        n_setting = len(codes) - (len(rows) if calibration.folds is None else 0)
-        expected = table.counts[rare].sum() * n_setting / max(len(rows), 1)
-        too_small = expected < rows_needed(self.levels_.max())
-        if self.rare == "cell" and self.n_clusters_ and too_small:
-            cells[rare] = self.n_clusters_ - 1
-        elif rare.any():
-            cells[rare] = len(self.cells_)
-            self.cells_.append("rare")
-        # Nothing is known of an absent key, so each is an empty cell of its own.
-        cells[absent] = len(self.cells_) + np.arange(absent.sum())
-        self.cells_ += [f"absent: {keys[i]}" for i in np.flatnonzero(absent)]
-        self.key_cells_ = cells
-        self.clusters_ = {
-            key: self.cells_[cell] for key, cell in zip(keys, cells, strict=True)
-        }
-
-    def tabulate_scores(self, calibration: Calibration, rows: Ints) -> ScoreTable:
-        cells = self.key_cells_[self._read_keys(calibration)[0][rows]]
-        if self.rare == "pooled" and "rare" in self.cells_:
-            rare = self.cells_.index("rare")
-            cells = np.column_stack([cells, np.where(cells == rare, -1, rare)])
-        scores = calibration.scores[rows]
-        return calibration.tabulate(rows, scores, cells, len(self.cells_))
+        expected = n_rare * n_setting / n_clustering
+        return expected < rows_needed(self.levels_.max())
 
     def _cluster(self, table: ScoreTable, rng: np.random.Generator) -> Ints:
         """Number the keys' clusters from easiest to hardest. Rare keys get -1."""
-        counts = table.counts
-        common = np.flatnonzero(counts >= self.min_samples)
-        clusters = np.full(len(counts), -1)
+        clusters = np.full(len(table.counts), -1)
+        common = np.flatnonzero(table.counts >= self.min_samples)
         if not len(common):
             return clusters
+
         # One clustering serves all levels, so that the sets nest.
         profiles = table.sample_quantiles(np.union1d(_QUANTILES, self.levels_), common)
         # A custom score may be infinite, which k-means can't take.
@@ -99,6 +111,9 @@ class _Clustered(BasePartition):
         # Distinct profiles in sorted order: the result can't depend on the keys' names.
         profiles, profile_of = np.unique(profiles.round(6), axis=0, return_inverse=True)
         profile_of = profile_of.ravel()
+        # A quantile's precision grows with the square root of the count.
+        weights = np.bincount(profile_of, np.sqrt(table.counts[common]))
+
         kmeans = KMeans(
             min(self.n_clusters, len(profiles)),
             n_init=10,
@@ -106,12 +121,22 @@ class _Clustered(BasePartition):
         )
         # On so few points, threads only wait for each other.
         with _thread_pools().limit(limits=1):
-            kmeans.fit(
-                profiles, sample_weight=np.bincount(profile_of, np.sqrt(counts[common]))
-            )
-        by_hardness = np.lexsort(kmeans.cluster_centers_.T)
-        clusters[common] = np.argsort(by_hardness)[kmeans.labels_[profile_of]]
+            kmeans.fit(profiles, sample_weight=weights)
+        easiest_first = np.lexsort(kmeans.cluster_centers_.T)
+        new_numbers = np.argsort(easiest_first)
+        clusters[common] = new_numbers[kmeans.labels_[profile_of]]
         return clusters
+
+
+class _AllRowsCountIn(Identity, inherits_fast_paths=True):
+    """Gives one cell the threshold of all rows."""
+
+    def __init__(self, cell: int) -> None:
+        self._cell = cell
+
+    def count_in(self, rows: Ints, cells: Ints) -> Ints:
+        also = np.where(cells == self._cell, -1, self._cell)
+        return np.hstack([cells, also])
 
 
 class LabelClustered(_Clustered):

@@ -29,10 +29,6 @@ class Marginal(BasePartition):
     0  all               0.9     38   0...
     """
 
-    @property
-    def proved_across_folds(self) -> bool:
-        return type(self) is Marginal
-
     def get_cells(self) -> list[Any]:
         return ["all"]
 
@@ -41,6 +37,9 @@ class Marginal(BasePartition):
 
     def describe_guarantee(self) -> str:
         return "overall"
+
+    def _is_proved_across_folds(self) -> bool:
+        return type(self) is Marginal
 
 
 class ByLabel(BasePartition):
@@ -60,10 +59,6 @@ class ByLabel(BasePartition):
     (10, 1)
     """
 
-    @property
-    def proved_across_folds(self) -> bool:
-        return type(self) is ByLabel
-
     def get_cells(self) -> list[Any]:
         return self.classes_
 
@@ -72,6 +67,9 @@ class ByLabel(BasePartition):
 
     def describe_guarantee(self) -> str:
         return "for each label"
+
+    def _is_proved_across_folds(self) -> bool:
+        return type(self) is ByLabel
 
 
 class ByGroupAndLabel(BasePartition):
@@ -96,10 +94,6 @@ class ByGroupAndLabel(BasePartition):
 
     uses_groups = True
 
-    @property
-    def proved_across_folds(self) -> bool:
-        return type(self) is ByGroupAndLabel
-
     def get_cells(self) -> list[Any]:
         return list(product(self.groups_, self.classes_))
 
@@ -117,3 +111,6 @@ class ByGroupAndLabel(BasePartition):
 
     def describe_guarantee(self) -> str:
         return "for each label in each group"
+
+    def _is_proved_across_folds(self) -> bool:
+        return type(self) is ByGroupAndLabel

@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 from fair_mapie.conformity_scores import LAC
 from fair_mapie.exceptions import SmallCellWarning
 from fair_mapie.metrics import set_size_difference
-from fair_mapie.partitions import Calibration, EqualSetSize, _size_curves
+from fair_mapie.partitions import Calibration, EqualSetSize
+from fair_mapie.partitions._equal_size import scale
 from tests.helpers import (
     SCORES,
     calibrate,
@@ -53,7 +54,8 @@ def test_agrees_with_the_definition(guarantee, tied, allow_empty):
     if not allow_empty:
         expected[np.arange(200), proba.argmax(axis=1)] = True
     assert fitted.target_size_ == pytest.approx([q])
-    assert_array_equal(fitted.predict_mask(proba, groups, LAC())[:, :, 0], expected)
+    masks = fitted.rule_.predict_masks([proba], groups, LAC())
+    assert_array_equal(masks[:, :, 0], expected)
 
 
 @pytest.mark.parametrize("allow_empty", [True, False])
@@ -165,13 +167,13 @@ def test_sets_nest_where_a_hard_group_is_tiny_at_the_higher_level_only():
 
 def test_every_group_keeps_rows_for_its_curve(monkeypatch):
     # As with 10,000 classes: the curves have room for few of the rows.
-    monkeypatch.setattr(_size_curves, "MAX_SCORES", 50 * 420)
+    monkeypatch.setattr(scale, "MAX_SCORES", 50 * 420)
     groups = np.append(np.zeros(20_000, int), 1 + np.arange(500) // 25)
     proba, y, _ = draw(np.random.default_rng(0), len(groups), 50, groups=0 * groups)
     calibration = Calibration(
         proba, y, groups, [0] * 50, [], None, None, np.random.default_rng(0)
     )
-    rows = _size_curves.sample_rows(calibration, np.arange(len(y)), groups)
+    rows = scale.sample_rows(calibration, np.arange(len(y)), groups)
     assert_array_equal(np.bincount(groups[rows]), [20] * 21)
     fitted = calibrate(proba, y, groups, partition="equal_set_size").partition_
     assert fitted.counts_.min() == 25

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from fair_mapie import FairConformalClassifier
 from fair_mapie._core.ranks import required_rank, rows_needed
 from fair_mapie.exceptions import SmallCellWarning
 from fair_mapie.partitions import (
@@ -11,7 +12,7 @@ from fair_mapie.partitions import (
     ByLabel,
     Marginal,
 )
-from tests.helpers import calibrate, coverage_margin, covered, draw
+from tests.helpers import PassThrough, calibrate, coverage_margin, covered, draw
 
 
 def test_ranks_are_exact_at_every_percent():
@@ -93,4 +94,7 @@ def test_a_subclass_of_a_built_in_partition_gets_its_own_cells(parent):
             getattr(own, method)(proba, sensitive_features=groups),
             getattr(merged, method)(proba, sensitive_features=groups // 2),
         )
-    assert not own.partition_.proved_across_folds
+    folds = FairConformalClassifier(PassThrough(5), Merged(), cv=2)
+    assert (
+        "nothing is proved" in folds.fit(proba, y, sensitive_features=groups).guarantee_
+    )

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.ranks import person_weights, rows_for_steady_threshold
+from fair_mapie._core.ranks import rows_for_steady_threshold
 from fair_mapie._inputs import count_labels, row_blocks
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
-from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._size_curves import sample_rows
+from fair_mapie.partitions._base import BasePartition, is_blind
+from fair_mapie.partitions._equal_size.scale import sample_rows
 
 # A gap below this many labels is not worth a warning.
 _NEGLIGIBLE = 0.05
@@ -26,7 +26,7 @@ def check_remaining_gap(
     groups = calibration.groups.reshape(len(everyone), -1)
     rows = sample_rows(calibration, everyone, groups[:, 0])
     measure = partial(_GroupSizes, calibration, rows)
-    left = measure(lambda p, g, out: partition.select_labels(p, g, score, out))
+    left = measure(lambda p, g, out: partition.rule_.select(p, g, score, out))
     expected, shown = left.expected_gap(calibration.rng), left.shown_gap()
     if (shown <= max_gap + _NEGLIGIBLE).all():
         return expected
@@ -41,7 +41,7 @@ def check_remaining_gap(
             "The probabilities reveal too little about the groups, as is usual with "
             "two classes: use blind=False if you may, or TopK(randomized=True) as the "
             "score."
-            if partition.blind
+            if is_blind(partition)
             else "Tied scores, or groups with few rows, limit how equal sizes can get."
         )
         warnings.warn(
@@ -77,9 +77,7 @@ class _GroupSizes:
             n_rows = np.bincount(column)
             counts: Ints = n_rows
             if calibration.people is not None:
-                counts = person_weights(column, len(counts), calibration.people[rows])[
-                    0
-                ]
+                counts = calibration.count_by_group(rows)[: len(counts)] * (n_rows > 0)
             present = counts > 0
             means, squares = (
                 np.array([np.bincount(column, s)[present] for s in values])

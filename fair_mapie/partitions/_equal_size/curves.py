@@ -4,37 +4,13 @@ import numpy as np
 
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import count_below
-from fair_mapie._inputs import row_blocks
+from fair_mapie._core.rule import Rule
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores._base import TOLERANCE
-
-# A scale is learned from a score for each label of each of its rows: 64 MB at most.
-MAX_SCORES = 2**23
+from fair_mapie.partitions._equal_size.scale import SizeScale, sample_rows, score_rows
 
 
-def sample_rows(calibration: Calibration, rows: Ints, strata: Ints) -> Ints:
-    """Return the rows, or as many as fit in memory, taken from the largest strata."""
-    budget = MAX_SCORES // len(calibration.classes)
-    if len(rows) <= budget:
-        return rows
-    order = calibration.rng.permutation(len(rows))
-    order = order[np.argsort(strata[order], kind="stable")]
-    turns = np.arange(len(rows)) - strata[order].searchsorted(strata[order])
-    last_turn = int(np.bincount(turns).cumsum().searchsorted(budget, side="right")) - 1
-    return np.sort(rows[order[turns <= max(last_turn, 0)]])
-
-
-def score_rows(calibration: Calibration, rows: Ints) -> Floats:
-    """Score all labels of the rows. A label that no threshold removes gets -inf."""
-    scores = np.empty((len(rows), len(calibration.classes)))
-    for part, block in row_blocks(calibration.proba, rows, checked=True):
-        scores[part] = calibration.score.score_labels(block)
-    if not calibration.allow_empty:
-        scores[np.arange(len(rows)), scores.argmin(axis=1)] = -np.inf
-    return scores
-
-
-class SizeCurves:
+class SizeCurves(SizeScale):
     """For each group, the mean number of labels with a score below a given one."""
 
     def __init__(self, calibration: Calibration, rows: Ints) -> None:
@@ -52,7 +28,21 @@ class SizeCurves:
         for curve in self._curves:
             curve.sort()
 
-    def to_sizes(self, scores: Floats, groups: Ints) -> Floats:
+    def apply_to_true_labels(
+        self, calibration: Calibration, rows: Ints, groups: Ints
+    ) -> Floats:
+        return self.apply(calibration.scores[rows], calibration.proba, groups)
+
+    def score_thresholds(self, rule: Rule, calibration: Calibration) -> Floats:
+        sizes = rule.target.thresholds
+        return self.to_thresholds(
+            np.broadcast_to(
+                sizes.max(axis=0) if len(sizes) != len(self._curves) else sizes,
+                (len(self._curves), sizes.shape[1]),
+            )
+        )
+
+    def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
         """Return the mean size at which each score, of shape (n, any), enters."""
         sizes = np.empty(scores.shape)
         by_group = _positions_by_group(groups, len(self._curves))

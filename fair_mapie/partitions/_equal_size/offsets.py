@@ -7,11 +7,17 @@ from scipy.special import expit, logit
 from sklearn.linear_model import Ridge
 
 from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.rule import Rule
+from fair_mapie._inputs import row_blocks
 from fair_mapie._inputs.blocks import read_rows
-from fair_mapie._typing import Floats, Ints
-from fair_mapie.conformity_scores._base import TOLERANCE
-from fair_mapie.partitions._offset_solver import OffsetProblem
-from fair_mapie.partitions._size_curves import sample_rows, score_rows
+from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie.conformity_scores import BaseScore
+from fair_mapie.partitions._equal_size.scale import SizeScale, sample_rows, score_rows
+from fair_mapie.partitions._equal_size.solver import OffsetProblem
+from fair_mapie.partitions._equal_size.tiny_groups import (
+    TinyGroups,
+    without_tiny_groups,
+)
 
 _N_KNOTS = 512
 # Offsets carry the rounding of a matrix product, which must not drop a tied label.
@@ -19,7 +25,7 @@ _MARGIN = 1e-9
 _LEVEL_SPACING = 1e-3
 
 
-class SizeOffsets:
+class SizeOffsets(SizeScale):
     """One curve of mean size against score for all rows, shifted for each.
 
     A score is put on the log-odds of the share of labels below it. There, a shift
@@ -36,6 +42,11 @@ class SizeOffsets:
         max_gap: float,
     ) -> None:
         self._n_classes, self._blind = len(calibration.classes), blind
+        self._tiny = None
+        if per_group:
+            if calibration.folds is None:
+                self._tiny = TinyGroups.among(calibration, rows)
+            rows = without_tiny_groups(calibration, rows)
         rows = sample_rows(calibration, rows, np.zeros_like(rows))
         levels = np.unique(calibration.levels)
         # Where each level lies on the scale: overall, and by a row's features.
@@ -82,22 +93,59 @@ class SizeOffsets:
         self._anchors = shifts.mean(axis=0)
         self._to_size = _Curve(_warp(odds, shifts, self._anchors))
 
-    def to_sizes(
-        self, scores: Floats, proba: Floats, groups: Ints, new: bool = False
-    ) -> Floats:
-        """Return the mean size at which each score, of shape (n, any), enters.
+    def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
+        z = _warp(self._to_odds(scores), self._shifts(proba, groups), self._anchors)
+        return z.clip(*self._to_size.span)
 
-        The scores of `new` rows get the benefit of any rounding.
-        """
-        odds = self._to_odds(scores - new * TOLERANCE)
-        odds = _warp(odds, self._shifts(proba, groups), self._anchors)
-        return self._n_classes * expit(self._to_size(odds - new * _MARGIN))
+    def mean_sizes(self, z: Floats) -> Floats:
+        return np.where(z < np.inf, self._n_classes * expit(self._to_size(z)), np.inf)
+
+    def count_in(self, rows: Ints, cells: Ints) -> Ints:
+        return cells if self._tiny is None else self._tiny.count_in(rows, cells)
+
+    def apply_to_true_labels(
+        self, calibration: Calibration, rows: Ints, groups: Ints
+    ) -> Floats:
+        scores = calibration.scores[rows, None]
+        sizes = np.empty(scores.shape)
+        for part, proba in row_blocks(calibration.proba, rows, checked=True):
+            sizes[part] = self.apply(scores[part], proba, groups[part])
+        return sizes[:, 0]
+
+    def select(
+        self,
+        proba: Floats,
+        groups: Ints,
+        score: BaseScore,
+        thresholds: Floats,
+        out: Bools,
+    ) -> None:
+        if thresholds.shape[2] > 1:
+            super().select(proba, groups, score, thresholds, out)
+            return
+        by_row = self.to_thresholds(thresholds[:, :, 0].T, proba, groups)
+        score.select(proba, by_row.T[:, :, None], out)
+
+    def score_thresholds(self, rule: Rule, calibration: Calibration) -> Floats:
+        by_row = np.empty((len(calibration.y), len(rule.levels)))
+        for rows, proba in row_blocks(calibration.proba, checked=True):
+            groups = calibration.groups[rows]
+            sizes = rule.thresholds_for(proba, groups).max(axis=2).T
+            by_row[rows] = self.to_thresholds(sizes, proba, groups)
+        cells = calibration.group_columns
+        sizes = np.broadcast_to(
+            rule.target.thresholds, (len(calibration.group_keys), len(rule.levels))
+        )
+        medians = np.where(np.isinf(sizes), np.inf, np.nan)
+        for group in np.unique(cells):
+            own = by_row[(cells == group).any(axis=1) | self._blind]
+            medians[group] = np.quantile(own, 0.5, axis=0, method="higher")
+        return medians
 
     def to_thresholds(self, sizes: Floats, proba: Floats, groups: Ints) -> Floats:
         """Return each row's largest scores that enter at `sizes`, (n or 1, any)."""
-        odds = logit((sizes / self._n_classes).clip(0, 1))
-        odds = self._to_size.invert(odds + _MARGIN) + _MARGIN
-        odds = _warp(odds, self._anchors, self._shifts(proba, groups))
+        sizes = np.where(sizes + _MARGIN < self._to_size.span[1], sizes, 1e9)
+        odds = _warp(sizes + _MARGIN, self._anchors, self._shifts(proba, groups))
         return self._to_odds.invert(odds)
 
     def _describe(self, proba: Floats) -> Floats:
@@ -152,6 +200,7 @@ class _Curve:
         self._knots = knots[np.isfinite(knots)]
         if not len(self._knots):
             self._knots = np.zeros(1)
+        self.span = self._knots[0], self._knots[-1]
         self._odds = logit(
             (ordered.searchsorted(self._knots) + 0.5) / (len(ordered) + 1)
         )

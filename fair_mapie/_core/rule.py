@@ -1,0 +1,148 @@
+"""The fitted rule: a label is in the set if its z is within its threshold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fair_mapie._core.placement import Placement
+from fair_mapie._core.table import ScoreTable, p_values
+from fair_mapie._core.targets import Quantiles, Target
+from fair_mapie._core.transform import apply_to_new
+from fair_mapie._inputs import count_labels
+from fair_mapie._inputs.blocks import average, for_each_block
+from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie.conformity_scores import BaseScore
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The z of the rows that a model left out, and what places new rows among them."""
+
+    placement: Placement
+    table: ScoreTable
+
+
+@dataclass(frozen=True)
+class Rule:
+    """All that sets and p-values depend on, beside the score and the probabilities.
+
+    The methods take `probas`, a list with each model's probabilities, of shape
+    (n_samples, n_classes), and `groups` as in `Calibration`.
+    """
+
+    placement: Placement
+    target: Target
+    levels: Floats
+    allow_empty: bool
+    # One for each model, if the target follows from ranks. Otherwise none.
+    rankings: tuple[Ranking, ...]
+    # Whether each fold's model has a say. If not, several models count as their mean.
+    has_folds: bool
+    # A fast path, for a rule that comes to one threshold on the score for each group.
+    group_thresholds: Floats | None = None
+
+    def predict_masks(
+        self,
+        probas: Sequence[Floats],
+        groups: Ints,
+        score: BaseScore,
+        n_jobs: int | None = None,
+    ) -> Bools:
+        """Return the sets, of shape (n_samples, n_classes, n_levels)."""
+        probas = self._one_for_each_fold(probas)
+        # Levels come first in memory, so that each level's sets are contiguous.
+        masks = np.empty((len(self.levels), *probas[0].shape), dtype=bool)
+
+        def fill(rows: slice, blocks: Sequence[Floats]) -> None:
+            out = masks[:, rows]
+            if not self.has_folds:
+                self.select(blocks[0], groups[rows], score, out)
+            elif self.rankings:
+                p = self._p_values(blocks, groups[rows], score)
+                np.greater(p, 1 - self.levels[:, None, None], out=out)
+            else:
+                self._vote(blocks, groups[rows], score, out)
+            if not self.allow_empty:
+                self._fill_empty_sets(blocks, out)
+
+        for_each_block(fill, probas, n_jobs)
+        return masks.transpose(1, 2, 0)
+
+    def p_values(
+        self,
+        probas: Sequence[Floats],
+        groups: Ints,
+        score: BaseScore,
+        n_jobs: int | None = None,
+    ) -> Floats:
+        """Return the p-values, of shape (n_samples, n_classes)."""
+        if not self.rankings:
+            raise ValueError(
+                f"The partition {self.placement.name} has no p-values with these "
+                "settings, because its sets don't come from ranks among the "
+                "calibration scores. Use predict_mask, with a list of confidence "
+                "levels if you need several."
+            )
+        probas = self._one_for_each_fold(probas)
+        p = np.empty(probas[0].shape)
+
+        def fill(rows: slice, blocks: Sequence[Floats]) -> None:
+            p[rows] = self._p_values(blocks, groups[rows], score)
+
+        for_each_block(fill, probas, n_jobs)
+        return p
+
+    def thresholds_for(self, proba: Floats, groups: Ints) -> Floats:
+        """Return the thresholds on z, as `Target.for_rows` does."""
+        cells = self.placement.cells(proba, groups)
+        return self.target.for_rows(proba, groups, cells)
+
+    def _one_for_each_fold(self, probas: Sequence[Floats]) -> Sequence[Floats]:
+        return probas if self.has_folds else [average(probas)]
+
+    def select(self, proba: Floats, groups: Ints, score: BaseScore, out: Bools) -> None:
+        """Write one model's sets for a block of rows."""
+        if self.group_thresholds is not None:
+            thresholds = self.group_thresholds.T.take(groups[:, None], axis=1)
+            score.select(proba, thresholds, out)
+            return
+        thresholds = self.thresholds_for(proba, groups)
+        self.placement.transform.select(proba, groups, score, thresholds, out)
+
+    def _vote(
+        self, blocks: Sequence[Floats], groups: Ints, score: BaseScore, out: Bools
+    ) -> None:
+        """Write the labels that are in the sets of at least half of the models."""
+        votes = np.zeros(out.shape, dtype=np.intp)
+        for proba in blocks:
+            self.select(proba, groups, score, out)
+            votes += out
+        np.greater_equal(2 * votes, len(blocks), out=out)
+
+    def _p_values(
+        self, blocks: Sequence[Floats], groups: Ints, score: BaseScore
+    ) -> Floats:
+        """Return the largest p-value that the target's comparisons give."""
+        assert isinstance(self.target, Quantiles)
+        tables, z_by_fold, comparisons_by_fold = [], [], []
+        for ranking, proba in zip(self.rankings, blocks, strict=True):
+            placement = ranking.placement
+            tables.append(ranking.table)
+            z_by_fold.append(apply_to_new(placement.transform, proba, groups, score))
+            own_cells = placement.cells(proba, groups)
+            comparisons_by_fold.append(self.target.comparisons(own_cells))
+
+        largest = np.zeros(blocks[0].shape)
+        for comparison in zip(*comparisons_by_fold, strict=True):
+            cells_by_fold, slacks = zip(*comparison, strict=True)
+            shifted = [z + slack for z, slack in zip(z_by_fold, slacks, strict=True)]
+            np.maximum(largest, p_values(tables, shifted, cells_by_fold), out=largest)
+        return largest
+
+    def _fill_empty_sets(self, blocks: Sequence[Floats], masks: Bools) -> None:
+        """Add the top label to empty sets, and at every level, so that sets nest."""
+        smallest = masks[self.levels.argmin()]
+        empty = np.flatnonzero(count_labels(smallest) == 0)
+        summed = np.sum([proba[empty] for proba in blocks], axis=0)
+        masks[:, empty, summed.argmax(axis=1)] = True

@@ -1,0 +1,222 @@
+"""Calibration scores in their cells, from which all quantiles and p-values come."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fair_mapie._core import ranks
+from fair_mapie._core.weightings import People, Weighting, effective_counts
+from fair_mapie._typing import Floats, Ints
+
+# Sums of weights are compared at this many decimals, so that 3 * (1 / 3) is 1.
+_DECIMALS = 7
+
+
+class ScoreTable:
+    """Calibration scores, sorted within cells. It takes every conformal quantile.
+
+    Parameters
+    ----------
+    scores : ndarray of shape (n_samples,)
+        The scores of the true labels.
+    cells : ndarray of shape (n_samples,)
+        The cell of each score.
+    n_cells : int
+        The number of cells.
+    people : ndarray of shape (n_samples,), default=None
+        The person behind each score. A person's scores in a cell count as one.
+
+    Attributes
+    ----------
+    counts : ndarray of shape (n_cells,)
+        The number of people in each cell.
+    sizes : ndarray of shape (n_cells,)
+        The number of rows in each cell.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fair_mapie.partitions import ScoreTable
+    >>> table = ScoreTable(np.arange(1.0, 20), np.zeros(19, int), 1)
+    >>> table.thresholds(np.array([0.9, 0.99]))
+    array([[18., inf]])
+    """
+
+    def __init__(
+        self, scores: Floats, cells: Ints, n_cells: int, people: Ints | None = None
+    ) -> None:
+        by_score = np.argsort(scores)
+        order = by_score[ranks.sort_by_cell(cells[by_score], n_cells)]
+        # Cell after cell, rising within each. The order of the rows isn't kept.
+        self._scores = scores[order]
+        self.sizes = np.bincount(cells, minlength=n_cells)
+        self._starts = self.sizes.cumsum() - self.sizes
+        self.counts: Ints = self.sizes
+        self._people = None
+        if people is not None:
+            self._people = People.of(people[order], cells[order], n_cells)
+            self.counts = self._people.counts
+
+    def thresholds(self, levels: Floats) -> Floats:
+        """Return each cell's ceil((n + 1) * level)-th smallest score.
+
+        Parameters
+        ----------
+        levels : ndarray of shape (n_levels,)
+            The confidence levels.
+
+        Returns
+        -------
+        thresholds : ndarray of shape (n_cells, n_levels)
+            Infinite past n: the largest score in its place would cover too little.
+        """
+        thresholds = np.full((len(self.sizes), len(levels)), np.inf)
+        for column, level in enumerate(levels):
+            rank = self._ranks(level)
+            finite = (rank <= self.sizes) & (self.sizes > 0)
+            places = self._starts + rank - 1
+            thresholds[finite, column] = self._scores[places[finite]]
+        return thresholds
+
+    def sample_quantiles(self, shares: Floats, cells: Ints) -> Floats:
+        """Describe cells by plain quantiles, which carry no guarantee.
+
+        Parameters
+        ----------
+        shares : ndarray of shape (n_shares,)
+            From 0 to 1.
+        cells : ndarray of shape (n_described,)
+            Cells that hold scores.
+
+        Returns
+        -------
+        quantiles : ndarray of shape (n_described, n_shares)
+            The nearest scores.
+        """
+        last = self.sizes[cells, None] - 1
+        n_lower = np.rint(shares * last).astype(np.intp)
+        return self._scores[self._starts[cells, None] + n_lower]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # What is cached takes several times the room of the scores.
+        cached = ("_cells", "_pooled", "_keys", "_weightings", "_tails")
+        return {name: v for name, v in vars(self).items() if name not in cached}
+
+    def _ranks(self, level: float) -> Ints:
+        """Return the rank of each cell's threshold among its rows."""
+        if self._people is None:
+            return np.ceil(ranks.required_rank(self.sizes, level)).astype(np.intp)
+        each = [
+            self._weighted_ranks(weighting, tails, level)
+            for weighting, tails in zip(self._weightings, self._tails, strict=True)
+        ]
+        return np.max(each, axis=0)
+
+    def _weighted_ranks(
+        self, weighting: Weighting, tails: Floats, level: float
+    ) -> Ints:
+        """Count each cell's scores whose own p-value is above 1 - level."""
+        counts = effective_counts(self.counts, weighting.totals, weighting.squares)
+        at_least = _in_people(
+            tails[:-1], weighting.totals[self._cells], counts[self._cells]
+        )
+        inside = ranks.p_value(at_least, counts[self._cells]) > 1 - level
+        n_inside = np.bincount(self._cells[inside], minlength=len(counts))
+        # If a score above all others is inside too, the threshold is past the end.
+        unbounded = ranks.p_value(np.zeros(len(counts)), counts) > 1 - level
+        return n_inside + unbounded
+
+    def _count_lower(self, scores: Floats, cells: Ints) -> Ints:
+        """Count the calibration scores below each new one, in that one's cell."""
+        if cells.size == 1:
+            start = self._starts[cells.item()]
+            stop = start + self.sizes[cells.item()]
+            return ranks.count_below(self._scores[start:stop], scores)
+        keys = self._to_keys(scores, cells)
+        return ranks.count_below(self._keys, keys) - self._starts[cells]
+
+    def _to_keys(self, scores: Floats, cells: Ints) -> Ints:
+        """Join cell and score in one integer, so that one search serves all cells."""
+        pooled_ranks = ranks.count_below(self._pooled, scores)
+        return cells.astype(np.int64) * len(self._pooled) + pooled_ranks
+
+    def _weight_from(self, weighting: int, n_lower: Ints, cells: Ints) -> Floats:
+        """Return the weight in each cell, without its `n_lower` lowest scores."""
+        tails = self._tails[weighting][self._starts[cells] + n_lower]
+        return np.where(n_lower < self.sizes[cells], tails, 0)
+
+    @cached_property
+    def _cells(self) -> Ints:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def _pooled(self) -> Floats:
+        return np.sort(self._scores)
+
+    @cached_property
+    def _keys(self) -> Ints:
+        return self._to_keys(self._scores, self._cells)
+
+    @cached_property
+    def _weightings(self) -> list[Weighting]:
+        return [] if self._people is None else self._people.weightings(self._cells)
+
+    @cached_property
+    def _tails(self) -> list[Floats]:
+        """For each weighting, the weight from each score to the end of its cell."""
+        ends = (self._starts + self.sizes)[self._cells]
+        tails = []
+        for weighting in self._weightings:
+            # Extra precision, since a small cell's sums are differences of large ones.
+            before = np.append(0, weighting.weights).cumsum(dtype=np.longdouble)
+            tail = (before[ends] - before[:-1]).astype(np.float64)
+            # A new score may lie past the last one.
+            tails.append(np.append(tail, 0))
+        return tails
+
+
+def p_values(
+    tables: Sequence[ScoreTable], scores: Sequence[Floats], cells: Sequence[Ints]
+) -> Floats:
+    """Rank new scores among the calibration scores of their cells.
+
+    Each fold has a table, its own model's new scores, and their cells in that table.
+    The folds' counts are added up, which with one fold is the plain rank rule.
+    """
+    folds = [
+        (table, table._count_lower(own_scores, own_cells), own_cells)
+        for table, own_scores, own_cells in zip(tables, scores, cells, strict=True)
+    ]
+    if tables[0]._people is None:
+        n_rows: Any = sum(table.sizes[own] for table, _, own in folds)
+        n_lower: Any = sum(lower for _, lower, _ in folds)
+        return ranks.p_value(n_rows - n_lower, n_rows)
+    n_weightings = len(tables[0]._weightings)
+    return np.max([_weighted_p_values(folds, i) for i in range(n_weightings)], axis=0)
+
+
+def _weighted_p_values(folds: list[tuple[ScoreTable, Ints, Ints]], i: int) -> Floats:
+    """Return the p-values under the tables' `i`-th weighting."""
+    tails, totals, n_people, squares = [], [], [], []
+    for table, n_lower, cells in folds:
+        weighting = table._weightings[i]
+        tails.append(table._weight_from(i, n_lower, cells))
+        totals.append(weighting.totals[cells])
+        n_people.append(table.counts[cells])
+        if weighting.squares is not None:
+            squares.append(weighting.squares[cells])
+    total = _add(totals)
+    counts = effective_counts(_add(n_people), total, _add(squares) if squares else None)
+    return ranks.p_value(_in_people(_add(tails), total, counts), counts)
+
+
+def _add(arrays: Sequence[Any]) -> Any:
+    return sum(arrays[1:], start=arrays[0])
+
+
+def _in_people(weights: Floats, totals: Floats, counts: Floats) -> Floats:
+    """Rescale weights, so that those of a whole cell add up to its count."""
+    scale = np.divide(counts, totals, out=np.zeros(totals.shape), where=totals > 0)
+    return (weights * scale).round(_DECIMALS)

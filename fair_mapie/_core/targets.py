@@ -1,0 +1,142 @@
+"""Targets: the thresholds that a partition sets on z."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from fair_mapie._core.table import ScoreTable
+from fair_mapie._typing import Data, Floats, Ints
+
+
+class Target:
+    """Thresholds that a partition found in its own way.
+
+    Such sets have no p-values. With several folds, a label is in the set if at least
+    half of the models put it there.
+
+    Parameters
+    ----------
+    thresholds : array-like of shape (n_cells, n_levels)
+        A label is in the set if its z is within the threshold of one of its cells.
+
+    Examples
+    --------
+    >>> from fair_mapie.partitions import Target
+    >>> Target([[0.8], [0.95]]).thresholds.shape
+    (2, 1)
+    """
+
+    # The names and counts to show, for thresholds that aren't by the partition's cells.
+    cells: list[Any] | None = None
+    counts: Ints | None = None
+
+    def __init__(self, thresholds: Data) -> None:
+        self._thresholds = np.array(thresholds, dtype=np.float64)
+
+    @property
+    def thresholds(self) -> Floats:
+        """The thresholds, of shape (n_cells, n_levels). They can't be changed."""
+        view = self._thresholds.view()
+        view.flags.writeable = False
+        return view
+
+    def for_rows(self, proba: Floats, groups: Ints, cells: Sequence[Ints]) -> Floats:
+        """Give each label of some new rows its thresholds.
+
+        Parameters
+        ----------
+        proba : ndarray of shape (n_samples, n_classes)
+            Class probabilities.
+        groups : ndarray of shape (n_samples,) or (n_samples, n_attributes)
+            As in :class:`Calibration`; all 0 if the partition is blind.
+        cells : list of ndarrays of shape (n_samples or 1, n_classes or 1)
+            The labels' cells, by each attribute.
+
+        Returns
+        -------
+        thresholds : ndarray of shape (n_levels, n_samples or 1, n_classes or 1)
+            The largest of each label's cells, so that it is covered in all of them.
+        """
+        by_attribute = [self._thresholds.T.take(own, axis=1) for own in cells]
+        return reduce(np.maximum, by_attribute)
+
+
+class Quantiles(Target):
+    """Conformal quantiles: each cell's own, or the largest of several.
+
+    The sets then follow from ranks, so they have p-values, and with several folds they
+    are cross-conformal.
+
+    Parameters
+    ----------
+    table : ScoreTable
+        The table that :meth:`BasePartition.set_thresholds` got.
+    levels : ndarray of shape (n_levels,)
+        The confidence levels.
+    own : bool, default=True
+        Whether each cell gets at least its own quantile.
+    shared : array-like of int, default=()
+        Every cell gets at least the quantiles of these cells, less `slack`.
+    slack : float, default=0
+        See `shared`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fair_mapie.partitions import Quantiles, ScoreTable
+    >>> table = ScoreTable(np.arange(18.0), np.repeat([0, 1], 9), 2)
+    >>> Quantiles(table, np.array([0.9])).thresholds.tolist()
+    [[8.0], [17.0]]
+    >>> Quantiles(table, np.array([0.9]), shared=[1], slack=2).thresholds.tolist()
+    [[15.0], [17.0]]
+    """
+
+    def __init__(
+        self,
+        table: ScoreTable,
+        levels: Floats,
+        *,
+        own: bool = True,
+        shared: Data = (),
+        slack: float = 0,
+    ) -> None:
+        self._own = own
+        self._shared = np.array(shared, dtype=np.intp)
+        self._slack = slack
+        if not own and not len(self._shared):
+            raise ValueError("With own=False, Quantiles needs some shared cells.")
+        quantiles = table.thresholds(levels)
+        thresholds = np.full(quantiles.shape, -np.inf)
+        for cells, allowance in self.comparisons([np.arange(len(quantiles))]):
+            thresholds = np.maximum(thresholds, quantiles[cells.ravel()] - allowance)
+        super().__init__(thresholds)
+
+    def comparisons(self, cells: Sequence[Ints]) -> Iterator[tuple[Ints, float]]:
+        """State the rule, from which both thresholds and p-values follow.
+
+        Parameters
+        ----------
+        cells : list of ndarrays
+            The labels' own cells, by each attribute.
+
+        Yields
+        ------
+        cells : ndarray
+            A label is in the set if, for any of the yielded pairs, its z plus `slack`
+            is within the quantile of these cells.
+        slack : float
+            See `cells`.
+        """
+        if self._own:
+            for own in cells:
+                yield own, 0
+        for cell in self._shared:
+            yield np.array([[cell]]), self._slack
+
+    def for_rows(self, proba: Floats, groups: Ints, cells: Sequence[Ints]) -> Floats:
+        if self._own:
+            return super().for_rows(proba, groups, cells)
+        # All cells have the same thresholds, so rows need none of their own.
+        return self._thresholds[0][:, None, None]

@@ -1,0 +1,156 @@
+"""The one route to thresholds, for both estimators and for `compare_partitions`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fair_mapie._core.calibration import Calibration, no_groups
+from fair_mapie._core.ranks import rows_needed
+from fair_mapie._core.rule import Rule
+from fair_mapie._estimators.attributes import GroupIndex, encode_attributes
+from fair_mapie._estimators.diagnostics import warn_of_coarse_probabilities
+from fair_mapie._estimators.sample import Sample
+from fair_mapie._estimators.settings import Settings
+from fair_mapie._inputs import check_classes, make_generator
+from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._inputs.people import count_people
+from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
+from fair_mapie.conformity_scores import BaseScore
+from fair_mapie.conformity_scores._checks import check_score
+from fair_mapie.conformity_scores._resolve import apply_score_params, resolve_score
+from fair_mapie.partitions import BasePartition
+from fair_mapie.partitions._resolve import resolve_partition
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """What calibration found. It turns probabilities into sets, and sees no model."""
+
+    settings: Settings
+    classes: np.ndarray[Any, Any]
+    label_order: list[Any] | None
+    # None if the partition doesn't use groups.
+    group_index: GroupIndex | None
+    score: BaseScore
+    rule: Rule
+    # For users to read. Prediction doesn't, so nothing that they set changes a set.
+    partition: BasePartition
+    # The calibration rows' scores, for MAPIE's tools.
+    row_scores: Floats | None
+
+    @property
+    def reads_groups(self) -> bool:
+        """Whether the groups are needed at prediction."""
+        return self.group_index is not None and not self.rule.placement.blind
+
+    def predict_masks(
+        self,
+        probas: list[Floats],
+        sensitive_features: Data,
+        score_params: dict[str, Any] | None = None,
+    ) -> Bools:
+        """Return sets of shape (n_samples, n_classes, n_levels)."""
+        score = apply_score_params(self.score, score_params or {})
+        groups, unknown = self._locate(sensitive_features, len(probas[0]))
+        masks = self.rule.predict_masks(probas, groups, score, self.settings.n_jobs)
+        if unknown is not None:
+            masks[unknown] = True
+        return masks
+
+    def p_values(self, probas: list[Floats], sensitive_features: Data) -> Floats:
+        """Return p-values of shape (n_samples, n_classes)."""
+        groups, unknown = self._locate(sensitive_features, len(probas[0]))
+        p = self.rule.p_values(probas, groups, self.score, self.settings.n_jobs)
+        if unknown is not None:
+            p[unknown] = 1
+        return p
+
+    def _locate(self, features: Data, n_rows: int) -> tuple[Ints, Ints | None]:
+        """Return the rows' group numbers, and the rows whose group is unknown."""
+        if self.group_index is None or not self.reads_groups:
+            return no_groups(n_rows), None
+        groups = encode_attributes(self.settings.partition, n_rows, features)
+        allow_unknown = self.settings.handle_unknown == "full_set"
+        return self.group_index.locate(groups, allow_unknown)
+
+
+def check_problem(settings: Settings, sample: Sample) -> None:
+    """Refuse settings that can't work on these rows. No model is needed to tell."""
+    n_groups = 1
+    if sample.attributes is not None:
+        n_groups = len(GroupIndex.of(sample.attributes, settings.partition).keys)
+    settings.partition.check_settings(len(sample.classes), n_groups)
+    # A score checks its settings when it is fitted.
+    resolve_score(settings.score).fit(sample.ordered_classes, 0)
+
+    if sample.people is not None:
+        level = settings.levels.min()
+        n_people = count_people(sample.people, len(sample.y))
+        if n_people < rows_needed(level):
+            raise ValueError(
+                f"groups leaves {n_people} people for calibration, and level {level} "
+                f"needs {rows_needed(level)}, however many rows they have. Add "
+                "people, hold out more of them, or set cv=5 so that all calibrate."
+            )
+
+
+def calibrate(
+    settings: Settings,
+    sample: Sample,
+    proba: Floats,
+    random_state: Seed,
+    folds: Ints | None = None,
+    condition: str = "",
+) -> Calibrated:
+    """Calibrate on rows that the models behind `proba` didn't see.
+
+    `folds` and `condition` are as in `Calibration`.
+    """
+    if len(sample.y) != len(proba) or not len(proba):
+        raise ValueError(
+            f"X has {len(proba)} rows and y has {len(sample.y)}. Calibration needs at "
+            "least one row, and a label for each."
+        )
+    labels = check_classes(sample.classes, "The model's classes_")
+    check_problem(settings, sample)
+
+    rng = make_generator(random_state)
+    score_seed = int(rng.integers(2**31))
+    score = resolve_score(settings.score).fit(sample.ordered_classes, score_seed)
+    check_score(score, read_rows(proba[:8]))
+
+    index, groups = None, no_groups(len(proba))
+    if sample.attributes is not None:
+        index = GroupIndex.of(sample.attributes, settings.partition)
+        groups, _ = index.locate(sample.attributes)
+
+    calibration = Calibration(
+        proba=proba,
+        y=sample.y,
+        groups=groups,
+        classes=labels,
+        group_keys=["all"] if index is None else index.keys,
+        score=score,
+        levels=settings.levels,
+        rng=rng,
+        allow_empty=settings.allow_empty,
+        people=sample.people,
+        folds=folds,
+        condition=condition,
+        n_jobs=settings.n_jobs,
+    )
+    # This pass over all rows validates the probabilities, which later ones rely on.
+    row_scores = calibration.scores
+    partition = resolve_partition(settings.partition).fit(calibration)
+    warn_of_coarse_probabilities(calibration)
+    return Calibrated(
+        settings=settings,
+        classes=sample.classes,
+        label_order=sample.label_order,
+        group_index=index,
+        score=score,
+        rule=partition.rule_,
+        partition=partition,
+        row_scores=row_scores,
+    )

@@ -1,0 +1,159 @@
+"""The methods of prediction, which both estimators share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from fair_mapie._estimators.predictor import Predictor
+from fair_mapie._inputs import top_columns
+from fair_mapie._inputs.blocks import average
+from fair_mapie._typing import Bools, Data, Floats
+from fair_mapie.partitions import BasePartition
+
+
+class SetPredictorMixin:
+    """The methods of a conformal classifier that has a `predictor_`."""
+
+    predictor_: Predictor
+
+    def predict(self, X: Data) -> np.ndarray[Any, Any]:
+        """Predict the most probable label, which never needs groups.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that the model takes.
+
+        Returns
+        -------
+        y_pred : ndarray of shape (n_samples,)
+            The labels.
+        """
+        proba = average(get_predictor(self).models.predict_each(X))
+        return self.classes_[top_columns(proba)]
+
+    def predict_set(
+        self,
+        X: Data,
+        conformity_score_params: dict[str, Any] | None = None,
+        *,
+        sensitive_features: Data = None,
+    ) -> tuple[np.ndarray[Any, Any], Bools]:
+        """Predict labels and sets, in MAPIE's shapes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that the model takes.
+        conformity_score_params : dict, default=None
+            MAPIE's ``include_last_label``: ``"randomized"`` (the default), or True for
+            sets that are not randomized, and so slightly larger.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            The groups, if the partition needs them at prediction.
+
+        Returns
+        -------
+        y_pred : ndarray of shape (n_samples,)
+            The most probable labels.
+        y_set : ndarray of shape (n_samples, n_classes, n_levels)
+            True where the label is in the set. Columns follow `classes_`.
+        """
+        predictor = get_predictor(self)
+        probas, groups = predictor.read(X, sensitive_features)
+        masks = predictor.calibrated.predict_masks(
+            probas, groups, conformity_score_params
+        )
+        return self.classes_[average(probas).argmax(axis=1)], masks
+
+    def predict_mask(
+        self,
+        X: Data,
+        conformity_score_params: dict[str, Any] | None = None,
+        *,
+        sensitive_features: Data = None,
+    ) -> Bools:
+        """Predict the sets alone.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that the model takes. A Dask collection gives a lazy Dask array.
+        conformity_score_params : dict, default=None
+            As in `predict_set`.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            The groups, if the partition needs them at prediction.
+
+        Returns
+        -------
+        mask : ndarray of shape (n_samples, n_classes)
+            True where the label is in the set. Columns follow `classes_`. There is a
+            third axis if `confidence_level` is a list.
+        """
+        return get_predictor(self).predict_mask(
+            X, sensitive_features, conformity_score_params
+        )
+
+    def predict_label_lists(
+        self, X: Data, *, sensitive_features: Data = None
+    ) -> list[list[Any]]:
+        """Predict each set as a list of labels, to show to a person.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that the model takes.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            The groups, if the partition needs them at prediction.
+
+        Returns
+        -------
+        sets : list of n_samples lists
+            Each row's labels, the most probable first.
+        """
+        return get_predictor(self).predict_label_lists(X, sensitive_features)
+
+    def p_values(self, X: Data, *, sensitive_features: Data = None) -> Floats:
+        """Give each label its conformal p-value, if the partition has them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that the model takes.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            The groups, if the partition needs them at prediction.
+
+        Returns
+        -------
+        p : ndarray of shape (n_samples, n_classes)
+            A set holds the labels with p above 1 - `confidence_level`, and the top
+            label if that leaves none and `allow_empty` is False.
+        """
+        predictor = get_predictor(self)
+        return predictor.calibrated.p_values(*predictor.read(X, sensitive_features))
+
+    @property
+    def classes_(self) -> np.ndarray[Any, Any]:
+        """The labels of the sets' columns, of shape (n_classes,)."""
+        return get_predictor(self).calibrated.classes
+
+    @property
+    def partition_(self) -> BasePartition:
+        """The fitted partition, with its cells and thresholds."""
+        return get_predictor(self).calibrated.partition
+
+    @property
+    def guarantee_(self) -> str:
+        """Where coverage holds for this fit, and what of that is proved."""
+        return self.partition_.guarantee_
+
+
+def get_predictor(estimator: SetPredictorMixin) -> Predictor:
+    """Return an estimator's fitted state, or refuse one that has none."""
+    predictor = getattr(estimator, "predictor_", None)
+    if predictor is None:
+        raise NotFittedError(
+            f"This {type(estimator).__name__} is not fitted yet: it has no thresholds. "
+            "Call fit, or conformalize if the model is already trained."
+        )
+    return predictor

@@ -1,0 +1,50 @@
+"""The conformal settings of an estimator or a comparison, checked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from fair_mapie._inputs import check_levels, check_option
+from fair_mapie._typing import Floats
+from fair_mapie.conformity_scores import BaseScore
+from fair_mapie.conformity_scores._resolve import resolve_score
+from fair_mapie.partitions import BasePartition
+from fair_mapie.partitions._resolve import resolve_partition
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The partition and the score are private copies, and are never fitted."""
+
+    partition: BasePartition
+    score: BaseScore
+    levels: Floats
+    # Whether the user gave a list of levels, and so expects an axis for them.
+    has_level_axis: bool
+    allow_empty: bool
+    handle_unknown: Literal["error", "full_set"]
+    n_jobs: int | None
+
+
+def read_settings(
+    partition: str | BasePartition,
+    confidence_level: float | Iterable[float],
+    conformity_score: Any,
+    allow_empty: bool = True,
+    handle_unknown: Literal["error", "full_set"] = "error",
+    n_jobs: int | None = None,
+) -> Settings:
+    """Check what the user passed, and turn names into objects."""
+    check_option(allow_empty, "allow_empty", [True, False])
+    check_option(handle_unknown, "handle_unknown", ["error", "full_set"])
+    return Settings(
+        levels=check_levels(confidence_level),
+        has_level_axis=np.iterable(confidence_level),
+        score=resolve_score(conformity_score),
+        partition=resolve_partition(partition),
+        allow_empty=allow_empty,
+        handle_unknown=handle_unknown,
+        n_jobs=n_jobs,
+    )

@@ -1,0 +1,95 @@
+"""Caps on the set size, as thresholds on a label's rank."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.stats import rankdata
+
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.targets import Target
+from fair_mapie._core.transform import Transform
+from fair_mapie._inputs import check_row_by_row, count_labels, preview, row_blocks
+from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._typing import Bools, Data, Floats, Ints
+from fair_mapie.conformity_scores import BaseScore
+from fair_mapie.conformity_scores._ranking import round_off_noise
+
+
+class Ranks(Transform):
+    """z is the label's rank by probability, 1 at the top, whatever its score.
+
+    Tied labels take the last of their ranks, so a tie that doesn't fit stays out.
+    """
+
+    def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
+        return rankdata(-clip(proba), "max", axis=1)
+
+    def apply_to_true_labels(
+        self, calibration: Calibration, rows: Ints, groups: Ints
+    ) -> Floats:
+        true = clip(calibration.true_proba)
+        ranks = np.empty(len(true))
+        for part, proba in row_blocks(calibration.proba, checked=True):
+            ranks[part] = count_labels(clip(proba) >= true[part, None])
+        return ranks[rows]
+
+    def select(
+        self,
+        proba: Floats,
+        groups: Ints,
+        score: BaseScore,
+        thresholds: Floats,
+        out: Bools,
+    ) -> None:
+        if thresholds.shape[2] > 1:
+            super().select(proba, groups, score, thresholds, out)
+            return
+        clipped = clip(proba)
+        cutoffs = first_left_out(clipped, thresholds[:, :, 0])
+        np.greater(clipped, cutoffs[:, :, None], out=out)
+
+
+class CapByRow(Target):
+    """The user's function gives each row its cap, so no cell has a threshold."""
+
+    def __init__(
+        self,
+        max_size: Callable[[Floats], Data],
+        shape: tuple[int, int],
+        calibration: Calibration,
+    ) -> None:
+        super().__init__(np.full(shape, np.nan))
+        self._max_size = max_size
+        head = read_rows(calibration.proba[:8])
+        check_row_by_row(lambda rows: self._caps(head[rows]), len(head), "max_size")
+
+    def for_rows(self, proba: Floats, groups: Ints, cells: Sequence[Ints]) -> Floats:
+        n_levels = self.thresholds.shape[1]
+        return np.broadcast_to(self._caps(proba)[:, None], (n_levels, len(proba), 1))
+
+    def _caps(self, proba: Floats) -> Floats:
+        caps = np.asarray(self._max_size(proba), dtype=float)
+        whole = (caps >= 1) & (caps == caps.round())
+        if caps.shape != (len(proba),) or not whole.all():
+            raise ValueError(
+                "max_size must return a whole number of at least 1 for each row: shape "
+                f"{(len(proba),)}. It gave shape {caps.shape}: "
+                f"{preview(np.unique(caps))}."
+            )
+        return caps
+
+
+def clip(proba: Floats) -> Floats:
+    """Keep -log(p) finite and above 0, and let values tie that differ by noise."""
+    return round_off_noise(proba.clip(np.finfo(np.float64).eps, 1 - 1e-12))
+
+
+def first_left_out(proba: Floats, caps: Floats) -> Floats:
+    """Return the probability of the first label past each cap, or 0 if none is.
+
+    `caps` has shape (n_levels, n_samples or 1), and the result (n_levels, n_samples).
+    """
+    n_rows, n_classes = proba.shape
+    falling = np.sort(proba, axis=1)[:, ::-1]
+    places = caps.clip(0, n_classes - 1).astype(np.intp)
+    return np.where(caps < n_classes, falling[np.arange(n_rows), places], 0)

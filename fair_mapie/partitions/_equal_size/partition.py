@@ -1,0 +1,210 @@
+"""The partition that gives every group the same mean set size."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from fair_mapie._compat import Interval, StrOptions, check_parameters
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import rows_for_steady_threshold, rows_needed
+from fair_mapie._core.table import ScoreTable
+from fair_mapie._core.targets import Quantiles, Target
+from fair_mapie._typing import Floats, Ints
+from fair_mapie.partitions._base import BasePartition
+from fair_mapie.partitions._equal_size.curves import SizeCurves
+from fair_mapie.partitions._equal_size.offsets import SizeOffsets
+from fair_mapie.partitions._equal_size.remaining_gap import check_remaining_gap
+from fair_mapie.partitions._equal_size.scale import SizeScale
+from fair_mapie.partitions._equal_size.tiny_groups import TinyGroups
+
+_CONSTRAINTS: dict[str, list[Any]] = {
+    "guarantee": [StrOptions({"per_group", "marginal"})],
+    "blind": ["boolean"],
+    "intersect": ["boolean"],
+    "max_gap": [Interval(Real, 0, np.inf, closed="both")],
+}
+
+
+class EqualSetSize(BasePartition):
+    """Thresholds that give all groups one mean set size. Alias: ``"equal_set_size"``.
+
+    It takes the smallest common size that covers enough. Sizes are equal up to the
+    sampling error of the smallest group, and heavily tied probabilities limit how
+    equal they can get. :doc:`/equal_set_size` has the method and its costs.
+
+    Parameters
+    ----------
+    guarantee : {"per_group", "marginal"}, default="per_group"
+        ``"per_group"`` covers each group, and so gives everyone the size that the
+        hardest group needs. A tiny group (under 19 rows at level 0.9) gets its own
+        size if that is larger, and raises nobody else's unless `blind`.
+        ``"marginal"`` covers overall with smaller sets, but can leave a hard group
+        well below the level.
+    blind : bool, default=False
+        If True, the groups are read at calibration only. A set then depends on the
+        probabilities alone, and is adjusted for what they reveal about the groups.
+    intersect : bool, default=True
+        If False, several attributes are taken apart: sizes are equal by sex, by race,
+        and so on, and not in each of their combinations.
+    max_gap : float, default=0
+        The number of labels by which the groups' mean sizes may differ. A large value
+        leaves sets much like those of :class:`ByGroup`, or of :class:`Marginal`.
+
+    Attributes
+    ----------
+    target_size_ : ndarray of shape (n_levels,)
+        The common mean size; tied scores can add to it.
+    needed_sizes_ : ndarray of shape (n_groups, n_levels)
+        The mean size that each group needs for its own coverage; infinite where it
+        has too few rows to tell.
+    expected_gap_ : ndarray of shape (n_levels,)
+        The gap in mean size to expect on new rows, sampling error included. If most of
+        the gap stays, :class:`~fair_mapie.exceptions.SizeGapWarning` is raised.
+    thresholds_ : ndarray of shape (n_groups, n_levels)
+        Each group's threshold, or the median where rows have their own; if `blind`,
+        that of all rows.
+        :class:`BasePartition` lists the rest.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.metrics import set_size_difference
+    >>> from fair_mapie.partitions import EqualSetSize
+    >>> X, y = make_classification(20_000, n_classes=5, n_informative=6, random_state=0)
+    >>> group = X[:, 0] > 0
+    >>> clf = FairConformalClassifier(GaussianNB(), EqualSetSize(), random_state=0)
+    >>> clf = clf.fit(X, y, sensitive_features=group)
+    >>> mask = clf.predict_mask(X, sensitive_features=group)
+    >>> set_size_difference(y, mask, sensitive_features=group) < 0.1
+    True
+    """
+
+    uses_groups = True
+
+    def __init__(
+        self,
+        guarantee: Literal["per_group", "marginal"] = "per_group",
+        *,
+        blind: bool = False,
+        intersect: bool = True,
+        max_gap: float = 0,
+    ) -> None:
+        self.guarantee = guarantee
+        self.blind = blind
+        self.intersect = intersect
+        self.max_gap = max_gap
+
+    def check_settings(self, n_classes: int, n_groups: int) -> None:
+        check_parameters(self, _CONSTRAINTS)
+
+    def get_cells(self) -> list[Any]:
+        return self.groups_ if self._per_group else ["all"]
+
+    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        return groups[:, None] if self._per_group else np.zeros((1, 1), dtype=np.intp)
+
+    def split_rows(self, calibration: Calibration) -> tuple[Ints, Ints] | None:
+        n_people = calibration.n_people
+        if self._uses_curves(calibration):
+            # Per group, no threshold is below ByGroup's, whatever the curves are.
+            return None if self._per_group else calibration.split(n_people // 2)
+        if self._per_group:
+            learning, setting = calibration.split(n_people // 2)
+            tiny = TinyGroups.among(calibration, learning)
+            return learning, np.union1d(setting, tiny.spared_rows)
+        # One pooled quantile needs fewer rows than the offsets of small groups do.
+        to_spare = min(3 * n_people // 4, n_people - 1000)
+        return calibration.split(max(n_people // 2, to_spare))
+
+    def learn(self, calibration: Calibration, rows: Ints) -> SizeScale:
+        """Learn z: the mean set size at which a label enters its row's set."""
+        if self._uses_curves(calibration):
+            self._scale: SizeScale = SizeCurves(calibration, rows)
+        else:
+            self._scale = SizeOffsets(
+                calibration,
+                rows,
+                blind=self.blind,
+                per_group=self._per_group,
+                max_gap=self.max_gap,
+            )
+        return self._scale
+
+    def set_thresholds(
+        self, table: ScoreTable, calibration: Calibration, rows: Ints
+    ) -> Target:
+        """Give everyone the largest size that any cell needs for its coverage."""
+        levels = calibration.levels
+        leaders = self._choose_leaders(table.counts)
+        common_size = self._scale.mean_sizes(
+            table.thresholds(levels)[leaders].max(axis=0)
+        )
+        self.target_size_ = np.minimum(common_size, len(self.classes_))
+
+        by_group = table if self._per_group else self._by_group(calibration, rows)
+        self.needed_sizes_ = self._scale.mean_sizes(by_group.thresholds(levels))
+        self._group_counts = by_group.counts
+
+        # Offsets have allowed for `max_gap` already.
+        slack = 0.0
+        if self._per_group and self._uses_curves(calibration):
+            slack = min(self.max_gap, 2 * len(self.classes_))
+        own = self._per_group and not self.blind
+        return Quantiles(table, levels, own=own, shared=leaders, slack=slack)
+
+    def describe_guarantee(self) -> str:
+        return "in each group" if self._per_group else "overall"
+
+    def fit(self, calibration: Calibration) -> Self:
+        super().fit(calibration)
+        # The rule's thresholds are sizes. Users get them as scores, for each group.
+        self.cells_ = self.groups_
+        self.counts_ = self._group_counts
+        self.thresholds_ = self._scale.score_thresholds(self.rule_, calibration)
+        if self._uses_curves(calibration) and type(self) is EqualSetSize:
+            # Here they are the whole rule, and far quicker to apply than the curves.
+            self.rule_ = replace(self.rule_, group_thresholds=self.thresholds_.copy())
+        self.expected_gap_ = check_remaining_gap(self, calibration, self.max_gap)
+        return self
+
+    @property
+    def _per_group(self) -> bool:
+        return self.guarantee == "per_group"
+
+    def _uses_curves(self, calibration: Calibration) -> bool:
+        """Tell whether one threshold for each group can do the job."""
+        known_and_disjoint = not self.blind and calibration.groups.ndim == 1
+        return known_and_disjoint and (self._per_group or self.max_gap == 0)
+
+    def _choose_leaders(self, counts: Ints) -> Ints:
+        """Return the cells whose needs set the common size, the same at all levels."""
+        if self.blind:
+            # No cell can get a size of its own, so even a tiny one leads.
+            return np.arange(len(counts))
+        return np.flatnonzero(counts >= _rows_to_lead(counts.max(), self.levels_.max()))
+
+    def _by_group(self, calibration: Calibration, rows: Ints) -> ScoreTable:
+        """Tabulate the sizes that `rows` need, in their groups."""
+        groups = calibration.groups[rows]
+        sizes = self._scale.apply_to_true_labels(calibration, rows, groups)
+        return calibration.tabulate(rows, sizes, groups, len(self.groups_))
+
+    def _is_proved_across_folds(self) -> bool:
+        # Only curves give sets that contain ByGroup's.
+        has_curves = type(self._scale) is SizeCurves
+        return type(self) is EqualSetSize and self._per_group and has_curves
+
+
+def _rows_to_lead(largest_count: int, level: float) -> float:
+    """Return how many rows a group needs in order to raise the others' size."""
+    # In a smaller group, one outlier would set everyone's size.
+    if largest_count >= rows_for_steady_threshold(level):
+        return rows_for_steady_threshold(level)
+    # All groups are that small. Those with a finite threshold lead, or the largest.
+    if largest_count >= rows_needed(level):
+        return rows_needed(level)
+    return largest_count / 2
