@@ -9,7 +9,7 @@ from fair_mapie.model_selection._pipelines import (
     predict_mask,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "FairConformalClassifier",

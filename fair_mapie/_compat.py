@@ -1,6 +1,7 @@
 """Every use of another library's private name."""
 
 from collections.abc import Iterable
+from copy import copy
 from inspect import signature
 from typing import Any
 
@@ -53,14 +54,21 @@ class MapieStateMixin(SplitConformalClassifier):
 
         Parameters
         ----------
-        scores : ndarray of shape (n_samples,)
+        scores : ndarray of shape (n_samples,) or None
             The calibration rows' scores.
         predict_params : dict
             What the model's `predict_proba` is given.
         """
-        self._mapie_classifier.conformity_scores_ = scores[:, None]
+        if scores is not None:
+            self._mapie_classifier.conformity_scores_ = scores[:, None]
         self._predict_params = predict_params
         self._is_conformalized = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Without each calibration row's score, which no prediction reads.
+        inner = copy(self._mapie_classifier)
+        vars(inner).pop("conformity_scores_", None)
+        return vars(self) | {"_mapie_classifier": inner}
 
 
 def check_parameters(estimator: Any, constraints: dict[str, list[Any]]) -> None:

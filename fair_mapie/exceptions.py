@@ -5,6 +5,7 @@ __all__ = [
     "SizeCapWarning",
     "SizeGapWarning",
     "SmallCellWarning",
+    "UnevenRowsWarning",
 ]
 
 
@@ -57,4 +58,18 @@ class CoarseProbabilitiesWarning(UserWarning):
     >>> from fair_mapie.exceptions import CoarseProbabilitiesWarning
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("error", CoarseProbabilitiesWarning)
+    """
+
+
+class UnevenRowsWarning(UserWarning):
+    """A few of the people in `groups` have most of the calibration rows.
+
+    New people are still covered, but the average row may be covered far less.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from fair_mapie.exceptions import UnevenRowsWarning
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", UnevenRowsWarning)
     """

@@ -10,7 +10,7 @@ import numpy as np
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._inputs import row_blocks
 from fair_mapie._inputs.blocks import for_each_block
-from fair_mapie._inputs.people import count_people, split_people, take_people
+from fair_mapie._inputs.people import count_people, split_people
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
 
@@ -180,7 +180,12 @@ class Calibration:
             Gives thresholds and p-values.
         """
         n_memberships = 1 if cells.ndim == 1 else cells.shape[1]
+        # One entry for each membership, and the row that it belongs to.
         entries = np.flatnonzero(cells >= 0)
         owners = entries // n_memberships
-        people = take_people(self.people, rows[owners])
-        return ScoreTable(scores[owners], cells.ravel()[entries], n_cells, people)
+        scores, cells = scores[owners], cells.ravel()[entries]
+        if self.people is None:
+            return ScoreTable(scores, cells, n_cells)
+        people = self.people[rows[owners]]
+        rows_of_person = np.bincount(self.people)[people]
+        return ScoreTable(scores, cells, n_cells, people, rows_of_person)

@@ -27,6 +27,8 @@ class ScoreTable:
         The number of cells.
     people : ndarray of shape (n_samples,), default=None
         The person behind each score. A person's scores in a cell count as one.
+    rows_of_person : ndarray of shape (n_samples,), default=None
+        How many rows that person has in all. By default, as many as scores.
 
     Attributes
     ----------
@@ -45,7 +47,12 @@ class ScoreTable:
     """
 
     def __init__(
-        self, scores: Floats, cells: Ints, n_cells: int, people: Ints | None = None
+        self,
+        scores: Floats,
+        cells: Ints,
+        n_cells: int,
+        people: Ints | None = None,
+        rows_of_person: Ints | None = None,
     ) -> None:
         by_score = np.argsort(scores)
         order = by_score[ranks.sort_by_cell(cells[by_score], n_cells)]
@@ -56,8 +63,28 @@ class ScoreTable:
         self.counts: Ints = self.sizes
         self._people = None
         if people is not None:
-            self._people = People.of(people[order], cells[order], n_cells)
+            if rows_of_person is None:
+                rows_of_person = np.bincount(people)[people]
+            self._people = People.of(
+                people[order], rows_of_person[order], cells[order], n_cells
+            )
             self.counts = self._people.counts
+
+    @property
+    def effective_counts(self) -> Ints:
+        """The n of each cell's rank rule. It is below `counts` if people span cells."""
+        counts = self.counts
+        for weighting in self._weightings:
+            own = effective_counts(self.counts, weighting.totals, weighting.squares)
+            counts = np.minimum(counts, own.astype(np.intp))
+        return counts
+
+    @property
+    def carriers(self) -> Floats:
+        """How many people with equal numbers of rows each cell is worth."""
+        if self._people is None:
+            return self.counts.astype(np.float64)
+        return self._people.count_carriers(self._cells)
 
     def thresholds(self, levels: Floats) -> Floats:
         """Return each cell's ceil((n + 1) * level)-th smallest score.

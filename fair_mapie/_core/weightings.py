@@ -29,7 +29,8 @@ def effective_counts(n_people: Ints, totals: Floats, squares: Floats | None) -> 
     """
     if squares is None:
         return n_people.astype(np.float64)
-    counts = np.divide(totals**2, squares, out=np.zeros_like(totals), where=squares > 0)
+    counts = np.zeros(totals.shape)
+    np.divide(totals**2, squares, out=counts, where=squares > 0)
     # Equal weights must give a whole number.
     return counts.round(7)
 
@@ -38,33 +39,52 @@ def effective_counts(n_people: Ints, totals: Floats, squares: Floats | None) -> 
 class People:
     """What the weightings need to know of the people in some cells. It holds no ID."""
 
-    # For each score, how many rows its person has in its cell.
+    # For each score: how many rows its person has in its cell, and in all cells.
     rows_in_cell: Ints
-    # For each cell, the number of people.
+    rows_in_all: Ints
+    # For each cell: the number of people, and the sum of the squares of the shares
+    # that it holds of their rows.
     counts: Ints
+    squared_shares: Floats
 
     @classmethod
-    def of(cls, people: Ints, cells: Ints, n_cells: int) -> "People":
+    def of(cls, people: Ints, rows_in_all: Ints, cells: Ints, n_cells: int) -> "People":
         """Count the rows of the person behind each score."""
         pairs = people.astype(np.int64) * n_cells + cells
-        distinct, pair_of, n_rows = np.unique(
-            pairs, return_inverse=True, return_counts=True
+        _, first, pair_of, rows_in_cell = np.unique(
+            pairs, return_index=True, return_inverse=True, return_counts=True
         )
-        counts = np.bincount(distinct % n_cells, minlength=n_cells)
-        return cls(narrow(n_rows)[pair_of], counts)
+        shares = rows_in_cell / rows_in_all[first]
+        return cls(
+            rows_in_cell=narrow(rows_in_cell)[pair_of],
+            rows_in_all=narrow(rows_in_all),
+            counts=np.bincount(cells[first], minlength=n_cells),
+            squared_shares=np.bincount(cells[first], shares**2, n_cells),
+        )
 
     def weightings(self, cells: Ints) -> list[Weighting]:
         """Return the weightings, given the cell of each score."""
 
-        def weigh(weights: Floats) -> Weighting:
-            return Weighting(weights, np.bincount(cells, weights, len(self.counts)))
+        def weigh(weights: Floats, squares: Floats | None = None) -> Weighting:
+            totals = np.bincount(cells, weights, len(self.counts))
+            return Weighting(weights, totals, squares)
 
         return [
             # A random row of a new person in this cell. This one is proved.
             weigh(1 / self.rows_in_cell),
+            # The average person, over all cells. Under the first weighting alone,
+            # someone with rows in ten cells would count ten times.
+            weigh(1 / self.rows_in_all, self.squared_shares),
             # The average row, as metrics count: frequent people may be the hardest.
             weigh(np.ones(len(cells))),
         ]
+
+    def count_carriers(self, cells: Ints) -> Floats:
+        """Return how many people with equal numbers of rows each cell is worth."""
+        n_rows = np.bincount(cells, minlength=len(self.counts)).astype(np.float64)
+        # A person with m rows adds m for each of them, which makes m squared.
+        squares = np.bincount(cells, self.rows_in_cell, len(self.counts))
+        return effective_counts(self.counts, n_rows, squares)
 
 
 def narrow(counts: Ints) -> Ints:

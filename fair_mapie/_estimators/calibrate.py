@@ -36,7 +36,7 @@ class Calibrated:
     rule: Rule
     # For users to read. Prediction doesn't, so nothing that they set changes a set.
     partition: BasePartition
-    # The calibration rows' scores, for MAPIE's tools.
+    # The calibration rows' scores, for MAPIE's tools. A pickle leaves them out.
     row_scores: Floats | None
 
     @property
@@ -65,6 +65,10 @@ class Calibrated:
         if unknown is not None:
             p[unknown] = 1
         return p
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The rule has all that prediction needs, without the order of the rows.
+        return vars(self) | {"row_scores": None}
 
     def _locate(self, features: Data, n_rows: int) -> tuple[Ints, Ints | None]:
         """Return the rows' group numbers, and the rows whose group is unknown."""

@@ -23,6 +23,7 @@ from fair_mapie._estimators.calibrate import calibrate, check_problem
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
 from fair_mapie._estimators.predictor import Predictor, conformalize_models
 from fair_mapie._estimators.sample import Sample
+from fair_mapie._estimators.saving import VersionedPickleMixin
 from fair_mapie._estimators.settings import Settings, read_settings
 from fair_mapie._estimators.split_conformal import (
     FairSplitConformalClassifier,
@@ -54,7 +55,11 @@ _CONSTRAINTS: dict[str, list[Any]] = {
 
 
 class FairConformalClassifier(
-    SetPredictorMixin, ClassifierMixin, MetaEstimatorMixin, BaseEstimator
+    SetPredictorMixin,
+    VersionedPickleMixin,
+    ClassifierMixin,
+    MetaEstimatorMixin,
+    BaseEstimator,
 ):
     """A classifier that predicts sets of labels, with coverage where you ask for it.
 

@@ -22,27 +22,32 @@ _SMOOTHER = (
 
 def warn_of_coarse_probabilities(calibration: Calibration) -> None:
     """Give one warning, with the cause and a remedy."""
-    if message := _too_many_zeros(calibration) or _too_few_outputs(calibration):
+    message = _too_many_zeros(calibration) or _too_few_outputs(calibration)
+    if message is not None:
         warnings.warn(message, CoarseProbabilitiesWarning, stacklevel=2)
 
 
 def _too_many_zeros(calibration: Calibration) -> str | None:
-    y, level = calibration.y, calibration.levels.max()
-    zero = calibration.true_proba <= TOLERANCE
-    if not zero.any():
+    level = calibration.levels.max()
+    is_zero = calibration.true_proba <= TOLERANCE
+    if not is_zero.any():
         return None
-    groups = calibration.groups.reshape(len(y), -1)
-    counts = np.append(len(y), np.bincount(groups.ravel()))
-    zeros = np.append(
-        zero.sum(), np.bincount(groups[zero].ravel(), None, len(counts) - 1)
-    )
+    # All rows come first, and then each group.
+    groups = calibration.group_columns
+    n_groups = len(calibration.group_keys)
+    counts = np.append(len(groups), np.bincount(groups.ravel(), minlength=n_groups))
+    zeros_by_group = np.bincount(groups[is_zero].ravel(), minlength=n_groups)
+    zeros = np.append(is_zero.sum(), zeros_by_group)
+    too_many = zeros > (1 - level) * counts
     # A tiny group's sets may be full anyway, and have a warning of their own.
-    hit = (zeros > (1 - level) * counts) & (counts >= rows_for_steady_threshold(level))
-    if not hit.any():
+    too_many &= counts >= rows_for_steady_threshold(level)
+    if not too_many.any():
         return None
-    first = hit.argmax()
-    group = describe_key(calibration.group_keys[first - 1])
-    rows = f"the rows of the group {group}" if first else "the calibration rows"
+    first = too_many.argmax()
+    rows = "the calibration rows"
+    if first > 0:
+        group = describe_key(calibration.group_keys[first - 1])
+        rows = f"the rows of the group {group}"
     return (
         "The model gave the true label a probability of 0 in "
         f"{zeros[first] / counts[first]:.0%} of {rows}, and level {level} may miss "
@@ -56,8 +61,12 @@ def _too_few_outputs(calibration: Calibration) -> str | None:
     if not getattr(calibration.score, "randomized", False) or n_rows < 100:
         return None
     sample = read_rows(calibration.proba[:: 1 + n_rows // 300])
-    counts = np.unique(top_two(sample) @ [1, 1j], return_counts=True)[1]
-    sharing = counts @ (counts - 1) / (len(sample) * (len(sample) - 1))
+    # Rows share a random term if they hold the same values, in any order.
+    squares = (sample**2).sum(axis=1).round(12)
+    outputs = np.column_stack([top_two(sample), squares])
+    _, counts = np.unique(outputs, axis=0, return_counts=True)
+    n_pairs = len(sample) * (len(sample) - 1)
+    sharing = counts @ (counts - 1) / n_pairs
     if sharing <= _MAX_SHARING:
         return None
     return (

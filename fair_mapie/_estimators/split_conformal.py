@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from fair_mapie._compat import MapieStateMixin
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
 from fair_mapie._estimators.predictor import Predictor, conformalize_models
+from fair_mapie._estimators.saving import VersionedPickleMixin
 from fair_mapie._estimators.settings import read_settings
 from fair_mapie._inputs import check_aligned, check_spellings, read_labels
 from fair_mapie._models.fingerprint import Fingerprint
@@ -20,7 +21,9 @@ from fair_mapie.conformity_scores._resolve import to_mapie_score
 from fair_mapie.partitions import BasePartition
 
 
-class FairSplitConformalClassifier(SetPredictorMixin, MapieStateMixin):
+class FairSplitConformalClassifier(
+    SetPredictorMixin, VersionedPickleMixin, MapieStateMixin
+):
     """MAPIE's ``SplitConformalClassifier``, with a partition.
 
     It keeps MAPIE's arguments, methods and return shapes, and may be conformalized
@@ -181,7 +184,14 @@ class FairSplitConformalClassifier(SetPredictorMixin, MapieStateMixin):
     @property
     def conformity_scores(self) -> Floats:
         """The calibration rows' scores, of shape (n_samples, 1) as in MAPIE."""
-        return get_predictor(self).calibrated.row_scores[:, None]
+        scores = get_predictor(self).calibrated.row_scores
+        if scores is None:
+            raise AttributeError(
+                "conformity_scores is a record of each calibration row, and so is not "
+                "saved or copied with the estimator. Save it yourself, or call "
+                "conformalize again."
+            )
+        return scores[:, None]
 
     def _adopt(self, predictor: Predictor) -> Self:
         self._predictor = predictor

@@ -47,7 +47,8 @@ class Ordinal(BaseScore):
                 )
             order = sorted(labels)
         order = check_classes(order, "order")
-        if missing := [label for label in labels if label not in order]:
+        missing = [label for label in labels if label not in order]
+        if missing:
             raise ValueError(
                 f"order must hold every label, and lacks {preview(missing)}."
             )
@@ -58,8 +59,11 @@ class Ordinal(BaseScore):
         rising = proba[:, self.columns_]
         top = round_off_noise(rising).argmax(axis=1)[:, None]
         places = np.arange(proba.shape[1])
-        up = np.minimum.accumulate(np.where(places >= top, rising, 1), axis=1)
-        down = np.minimum.accumulate(
-            np.where(places <= top, rising, 1)[:, ::-1], axis=1
-        )
-        return (1 - np.minimum(up, down[:, ::-1]))[:, np.argsort(self.columns_)]
+        # The smallest probability so far, walking from the top label in each
+        # direction. A 1 stands for the labels on the other side.
+        above = np.where(places >= top, rising, 1)
+        below = np.where(places <= top, rising, 1)
+        upwards = np.minimum.accumulate(above, axis=1)
+        downwards = np.minimum.accumulate(below[:, ::-1], axis=1)[:, ::-1]
+        scores = 1 - np.minimum(upwards, downwards)
+        return scores[:, np.argsort(self.columns_)]

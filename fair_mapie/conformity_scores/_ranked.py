@@ -48,11 +48,16 @@ class APS(RandomizedScore, inherits_fast_paths=True):
 
     def score_true_labels(self, proba: Floats, y: Ints) -> Floats:
         # One label of each row needs no sort.
-        raw, rows = round_off_noise(proba), np.arange(len(y))
-        proba, above = temper(raw, self.temperature), raw > raw[rows, y][:, None]
-        true, ranks = proba[rows, y], count_labels(above).astype(np.intp) + 1
-        mass = np.einsum("ij,ij->i", proba, above) + true
-        return self._formula(mass, true, ranks, self.random_term(top_two(raw))[:, 0])
+        rows = np.arange(len(y))
+        raw = round_off_noise(proba)
+        above = raw > raw[rows, y][:, None]
+        ranks = count_labels(above).astype(np.intp) + 1
+        u = self.random_term(raw, top_two(raw))[:, 0]
+
+        tempered = temper(raw, self.temperature)
+        true = tempered[rows, y]
+        mass = np.einsum("ij,ij->i", tempered, above) + true
+        return self._formula(mass, true, ranks, u)
 
     def score_places(self, ranked: Floats) -> Floats:
         proba = temper(ranked, self.temperature)
@@ -151,7 +156,8 @@ class SAPS(RandomizedScore, inherits_fast_paths=True):
         return super().fit(classes, random_state)
 
     def score_places(self, ranked: Floats) -> Floats:
-        top, u = temper(ranked, self.temperature)[:, :1], self.random_term(ranked)
+        top = temper(ranked, self.temperature)[:, :1]
+        u = self.random_term(ranked)
         ranks = np.arange(1, ranked.shape[1] + 1)
         scores = (top + u * self.weight) + (ranks - 2) * self.weight
         scores[:, :1] = u * top

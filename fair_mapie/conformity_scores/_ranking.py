@@ -13,10 +13,13 @@ from fair_mapie.conformity_scores._base import TOLERANCE, BaseScore
 
 # Up to here, NumPy is faster down the columns of a block than along its short rows.
 _FEW_CLASSES = 64
+_TINY = np.finfo(np.float64).tiny
 
 
 def round_off_noise(proba: Floats) -> Floats:
     """Round to 40 significant bits, so that 0.1 + 0.2 ranks as a tie with 0.3."""
+    # On the floats' bits, which is many times faster than `frexp` and `ldexp`: add
+    # half of the last place that is kept, then clear the 12 bits below it.
     bits = np.asarray(proba, dtype=np.float64).view(np.int64) + 2**11
     bits &= -(2**12)
     return bits.view(np.float64)
@@ -42,12 +45,15 @@ class RankedScore(BaseScore):
 
     def score_labels(self, proba: Floats) -> Floats:
         proba = round_off_noise(proba)
-        order = np.argsort(-proba, axis=1)
-        order += np.arange(0, proba.size, proba.shape[1])[:, None]
+        # Positions in the flat array, which are faster than `take_along_axis`.
+        row_starts = np.arange(0, proba.size, proba.shape[1])[:, None]
+        order = np.argsort(-proba, axis=1) + row_starts
         ranked = proba.take(order)
         by_place = self.score_places(ranked)
+
         tied = ranked[:, 1:] == ranked[:, :-1]
         if tied.any():
+            # Blank the later places of a tie, and carry the first one's score over.
             by_place[:, 1:][tied] = -np.inf
             np.maximum.accumulate(by_place, axis=1, out=by_place)
         scores = np.empty(proba.shape)
@@ -55,14 +61,18 @@ class RankedScore(BaseScore):
         return scores
 
     def score_true_labels(self, proba: Floats, y: Ints) -> Floats:
-        proba, rows = round_off_noise(proba), np.arange(len(y))
+        proba = round_off_noise(proba)
+        rows = np.arange(len(y))
         places = count_labels(proba > proba[rows, y][:, None])
         return self.score_places(_sort_down(proba))[rows, places]
 
     def select(self, proba: Floats, thresholds: Floats, out: Bools) -> None:
         if thresholds.shape[2] > 1:
-            return super().select(proba, thresholds, out)
-        proba, rows = round_off_noise(proba), np.arange(len(proba))
+            # With a threshold for each label, no one cut-off gives the set.
+            super().select(proba, thresholds, out)
+            return
+        proba = round_off_noise(proba)
+        rows = np.arange(len(proba))
         ranked = _sort_down(proba)
         by_place = self.score_places(ranked)
         for threshold, mask in zip(thresholds + TOLERANCE, out, strict=True):
@@ -78,7 +88,8 @@ def _sort_down(proba: Floats) -> Floats:
 
 def top_two(proba: Floats) -> Floats:
     """Return the two largest values of each row, the largest first."""
-    rest, top = proba.copy(), (np.arange(len(proba)), proba.argmax(axis=1))
+    top = np.arange(len(proba)), proba.argmax(axis=1)
+    rest = proba.copy()
     rest[top] = 0
     return np.column_stack([proba[top], rest.max(axis=1)])
 
@@ -89,6 +100,7 @@ def running_sum(ranked: Floats) -> Floats:
         # Each addition waits for the last, and integers are added twice as fast.
         fixed = (ranked * 2.0**60).astype(np.int64)
         return fixed.cumsum(axis=1, out=fixed) * 2.0**-60
+    # With few columns, adding them whole is several times faster than `cumsum`.
     sums = ranked.copy(order="F")
     for previous, column in pairwise(sums.T):
         column += previous
@@ -105,6 +117,7 @@ class RandomizedScore(RankedScore, inherits_fast_paths=True):
         rng = make_generator(random_state)
         self.frequencies_ = rng.uniform(100, 200, size=2) * [1, -1]
         self.phase_ = rng.uniform()
+        self.spread_frequency_ = rng.uniform(100, 200)
         self.constant_u_ = None if self.randomized else 1.0
         return super().fit(classes, random_state)
 
@@ -113,18 +126,25 @@ class RandomizedScore(RankedScore, inherits_fast_paths=True):
         score.constant_u_ = 0.0
         return score
 
-    def random_term(self, ranked: Floats) -> Floats:
+    def random_term(self, proba: Floats, largest: Floats | None = None) -> Floats:
         """Return u with shape (n_samples, 1).
 
+        `largest` holds each row's two largest values, unless `proba` is sorted.
+
         A hash would jump under the last-bit noise that batching adds to a model's
-        output. A fast triangle wave of the top two log-probabilities is uniform over
-        distinct rows, yet continuous, and doesn't depend on the order of the classes.
-        Coverage needs only that u is the same function for every row.
+        output. A fast triangle wave is uniform over distinct rows, yet continuous, and
+        doesn't depend on the order of the classes. Coverage needs only that u is the
+        same function for every row.
         """
         if self.constant_u_ is not None:
-            return np.full((len(ranked), 1), self.constant_u_)
-        wave = self.phase_ + self.frequencies_[0] * np.log(ranked[:, 0] + 1e-6)
-        wave += self.frequencies_[1] * np.log(ranked[:, 1] + 1e-6)
+            return np.full((len(proba), 1), self.constant_u_)
+        if largest is None:
+            largest = proba
+        # Logarithms tell the rows of a confident model apart, whose top value is 1.
+        wave = self.phase_ + self.frequencies_[0] * np.log(largest[:, 0])
+        wave += self.frequencies_[1] * np.log(largest[:, 1] + _TINY)
+        # The sum of squares tells rows apart that differ only further down.
+        wave += self.spread_frequency_ * np.einsum("ij,ij->i", proba, proba)
         u = 2 * np.abs(wave - np.rint(wave))
         # On a grid, rows that differ only by noise get scores that tie.
         return np.rint(u * 2**16)[:, None] / 2**16

@@ -86,8 +86,10 @@ def resolve_score(score: object) -> BaseScore:
 
 def _check_builds_no_sets(kind: type) -> None:
     """Refuse a subclass whose only changes are to methods that we never call."""
-    own = [c for c in kind.__mro__ if not c.__module__.startswith("mapie.")]
-    changed = [n for c in own for n in vars(c) if n.startswith(("get_", "predict_"))]
+    changed: list[str] = []
+    for cls in kind.__mro__:
+        if not cls.__module__.startswith("mapie."):
+            changed += [n for n in vars(cls) if n.startswith(("get_", "predict_"))]
     if changed:
         raise ValueError(
             f"conformity_score {kind.__name__} overrides {', '.join(changed)}, but not "

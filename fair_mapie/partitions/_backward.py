@@ -1,6 +1,5 @@
 """The partition that fixes the set size and reports the coverage."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
@@ -10,6 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fair_mapie._compat import Interval, StrOptions, check_parameters
+from fair_mapie._core.bounds import RISK, lower_bound, one_row_per_person
 from fair_mapie._core.calibration import Calibration, no_groups
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
@@ -17,9 +17,9 @@ from fair_mapie._core.transform import Transform
 from fair_mapie._inputs import read_probabilities, row_blocks
 from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.conformity_scores import Ordinal
-from fair_mapie.exceptions import SizeCapWarning
 from fair_mapie.partitions._caps import CapByRow, Ranks, clip, first_left_out
 from fair_mapie.partitions._mondrian import Marginal
+from fair_mapie.partitions._wording import AT_THE_BOUND, warn_if_short
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "max_size": [
@@ -54,9 +54,8 @@ class Backward(Marginal):
     max_size_ : int, ndarray of shape (n_levels,) or callable
         The cap in use; an array for several levels. `thresholds_` holds it too.
     coverage_bound_ : float or ndarray of shape (n_levels,)
-        One minus the leave-one-out mean of `miscoverage` on the calibration rows. It
-        estimates a first-order bound, which is often far below the true coverage, and
-        is not a finite-sample guarantee. :class:`BasePartition` lists the rest.
+        An exact 95% lower bound on this cap's coverage, from the calibration rows.
+        :class:`BasePartition` lists the rest.
 
     Examples
     --------
@@ -113,7 +112,7 @@ class Backward(Marginal):
         return Target(np.full(shape, self.max_size))
 
     def describe_guarantee(self) -> str:
-        return "overall" if self.max_size == "auto" else "overall, as an estimate"
+        return "overall" if self.max_size == "auto" else AT_THE_BOUND
 
     def fit(self, calibration: Calibration) -> Self:
         if isinstance(calibration.score, Ordinal):
@@ -132,14 +131,19 @@ class Backward(Marginal):
             caps = np.minimum(self.thresholds_.max(axis=0), len(self.classes_))
             self.max_size_ = _squeeze(caps.astype(int))
         true = clip(calibration.true_proba)
-        losses, cutoffs = -np.log(true), self._cutoffs(calibration.proba)
-        self.total_loss_, self._n_rows = losses.sum(), len(losses)
-        left_out = _miscoverage(cutoffs, self.total_loss_ - losses, len(losses) - 1)
-        bounds = 1 - left_out.mean(axis=1)
-        self.coverage_bound_ = _squeeze(bounds)
-        if self.max_size != "auto":
+        self.total_loss_ = -np.log(true).sum()
+        self._n_rows = len(true)
+
+        hits = true > self._cutoffs(calibration.proba)
+        independent = one_row_per_person(calibration, np.arange(len(true)))
+        if self.max_size == "auto":
+            # These rows chose the cap, so the bound must hold for all caps at once.
+            bounds = lower_bound(hits[:, independent], RISK / len(self.classes_))
+        else:
+            bounds = lower_bound(hits[:, independent])
             self.coverage_ = bounds
-            self._warn_if_short(float(np.mean(true > cutoffs[0])))
+            warn_if_short(f"max_size={self.max_size!r}", hits.mean(), self.levels_)
+        self.coverage_bound_ = _squeeze(bounds)
         return self
 
     def _cutoffs(self, proba: Floats) -> Floats:
@@ -150,18 +154,8 @@ class Backward(Marginal):
             cutoffs[:, rows] = first_left_out(clip(block), caps.max(axis=2))
         return cutoffs
 
-    def _warn_if_short(self, reached: float) -> None:
-        if reached < self.levels_.max():
-            warnings.warn(
-                f"max_size={self.max_size!r} covers {reached:.3f} of the calibration "
-                f"rows, below the confidence level {self.levels_.max()}. Raise it, or "
-                "use max_size='auto'.",
-                SizeCapWarning,
-                stacklevel=2,
-            )
 
-
-def _miscoverage(cutoffs: Floats, total_loss: Data, n_rows: int) -> Floats:
+def _miscoverage(cutoffs: Floats, total_loss: float, n_rows: int) -> Floats:
     """Return min(1, 1 / e) at each cut-off, against `n_rows` calibration rows."""
     loss = -np.log(clip(cutoffs))
     e_values = (n_rows + 1) * loss / (total_loss + loss)

@@ -18,7 +18,11 @@ from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target
 from fair_mapie._core.transform import Identity, Transform
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._wording import qualify_guarantee, warn_of_small_cells
+from fair_mapie.partitions._wording import (
+    qualify_guarantee,
+    warn_of_small_cells,
+    warn_of_uneven_rows,
+)
 
 # A subclass that defines one of these expects it to shape the sets, and it wouldn't.
 _NEVER_CALLED = ("tabulate_scores", "select_labels", "compare_scores", "predict_mask")
@@ -208,12 +212,17 @@ class BasePartition(BaseEstimator, ABC):
 
         target = self.rule_.target
         self.thresholds_ = target.thresholds
-        self.cells_ = list(self.get_cells()) if target.cells is None else target.cells
+        cells = list(self.get_cells())
+        self.cells_ = cells if target.cells is None else target.cells
         self.counts_ = table.counts if target.counts is None else target.counts
         self.guarantee_ = qualify_guarantee(
             self.describe_guarantee(), calibration, self._is_proved_across_folds()
         )
-        warn_of_small_cells(self.rule_, self.cells_, self.counts_, calibration)
+        if target.cells is None:
+            warn_of_small_cells(self.rule_, cells, table.effective_counts, calibration)
+        else:
+            warn_of_small_cells(self.rule_, self.cells_, self.counts_, calibration)
+        warn_of_uneven_rows(table, cells, calibration)
         return self
 
     def to_frame(self) -> pd.DataFrame:

@@ -139,7 +139,7 @@ class EqualSetSize(BasePartition):
     ) -> Target:
         """Give everyone the largest size that any cell needs for its coverage."""
         levels = calibration.levels
-        leaders = self._choose_leaders(table.counts)
+        leaders = self._choose_leaders(table.effective_counts)
         common_size = self._scale.mean_sizes(
             table.thresholds(levels)[leaders].max(axis=0)
         )
