@@ -1,15 +1,15 @@
 """Measure whom prediction sets help, by letting a decision maker use them."""
 
-from fair_mapie.substantive._analysis import analyze_study
-from fair_mapie.substantive._benefit import BenefitScorer, benefit_scorers
-from fair_mapie.substantive._comparison import StudyComparison
-from fair_mapie.substantive._display import StudyDisplay
-from fair_mapie.substantive._llm import LLMDecisionMaker
-from fair_mapie.substantive._local import LocalModelDecisionMaker
-from fair_mapie.substantive._protocol import DecisionMaker, Question
-from fair_mapie.substantive._result import StudyResult
-from fair_mapie.substantive._simulated import SimulatedDecisionMaker
-from fair_mapie.substantive._study import count_requests, run_study
+from fair_mapie.substantive._analysis.analyze import analyze_study
+from fair_mapie.substantive._analysis.comparison import StudyComparison
+from fair_mapie.substantive._analysis.display import StudyDisplay
+from fair_mapie.substantive._analysis.result import StudyResult
+from fair_mapie.substantive._decision_makers.llm import LLMDecisionMaker
+from fair_mapie.substantive._decision_makers.local import LocalModelDecisionMaker
+from fair_mapie.substantive._decision_makers.protocol import DecisionMaker, Question
+from fair_mapie.substantive._decision_makers.simulated import SimulatedDecisionMaker
+from fair_mapie.substantive._running.benefit import BenefitScorer, benefit_scorers
+from fair_mapie.substantive._running.study import count_requests, run_study
 
 __all__ = [
     "BenefitScorer",

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fair_mapie.substantive import LocalModelDecisionMaker, Question, count_requests
-from fair_mapie.substantive import _label_scoring as scoring
+from fair_mapie.substantive._decision_makers import label_scoring as scoring
 from tests.substantive.pets import N_REQUESTS, run, study
 
 pytestmark = pytest.mark.local_model

@@ -1,6 +1,7 @@
 import pytest
 
-from fair_mapie.substantive._matching import CUT_OFF, INVALID, REFUSED, LabelMatcher
+from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, REFUSED
+from fair_mapie.substantive._running.matching import INVALID, LabelMatcher
 
 PETS = ["cat", "dog"]
 SEXES = ["male", "female"]

@@ -6,7 +6,8 @@ from pathlib import Path
 import openai
 import pytest
 
-from fair_mapie.substantive import LLMDecisionMaker, _llm, count_requests
+from fair_mapie.substantive import LLMDecisionMaker, count_requests
+from fair_mapie.substantive._decision_makers import llm
 from tests.substantive.pets import LABELS, ONE_ITEM, run, study
 from tests.substantive.server import completion, prompt_of
 
@@ -102,7 +103,7 @@ def test_other_errors_of_a_filters_status_stop_the_study(
 def test_a_fault_inside_a_200_response_is_retried_and_never_kept(
     server, settings, monkeypatch, fault
 ):
-    monkeypatch.setattr(_llm, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(llm, "_FIRST_PAUSE", 0)
     server.fault = lambda n: fault if n < 5 else completion("eel")
     with server.client(max_retries=2) as client:
         maker = LLMDecisionMaker(client, "m")

@@ -11,10 +11,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from fair_mapie._inputs import preview
-from fair_mapie.substantive._cache import to_plain
-from fair_mapie.substantive._completions import read_filtered, read_reply
-from fair_mapie.substantive._prompts import Prompter, write_prompt
-from fair_mapie.substantive._protocol import Question
+from fair_mapie.substantive._decision_makers.completions import (
+    read_filtered,
+    read_reply,
+)
+from fair_mapie.substantive._decision_makers.prompts import Prompter, write_prompt
+from fair_mapie.substantive._decision_makers.protocol import Question, to_plain
 
 if TYPE_CHECKING:
     from openai import OpenAI

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs import preview
-from fair_mapie.substantive._comparison import StudyComparison
-from fair_mapie.substantive._contrasts import Contrasts
+from fair_mapie.substantive._analysis.comparison import StudyComparison
+from fair_mapie.substantive._analysis.contrasts import Contrasts
 
 
 @dataclass(frozen=True, eq=False, repr=False)

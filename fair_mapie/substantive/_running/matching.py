@@ -11,13 +11,11 @@ import numpy as np
 
 from fair_mapie._inputs import preview
 from fair_mapie._typing import Ints
+from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, REFUSED
 
 Parser: TypeAlias = Callable[[str], object] | None
 
 INVALID = -1
-# These end replies that are no answers. Caches hold them, so their spelling is fixed.
-CUT_OFF = " [cut off]"
-REFUSED = " [refused]"
 
 _LOOKALIKES = str.maketrans(
     {

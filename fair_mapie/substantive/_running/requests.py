@@ -13,11 +13,14 @@ import pandas as pd
 from tqdm import tqdm
 
 from fair_mapie._typing import Ints
-from fair_mapie.substantive._cache import ReplyCache, request_key
-from fair_mapie.substantive._design import Design
-from fair_mapie.substantive._llm import LLMDecisionMaker
-from fair_mapie.substantive._protocol import DecisionMaker
-from fair_mapie.substantive._simulated import Case, SimulatedDecisionMaker
+from fair_mapie.substantive._decision_makers.llm import LLMDecisionMaker
+from fair_mapie.substantive._decision_makers.protocol import DecisionMaker
+from fair_mapie.substantive._decision_makers.simulated import (
+    Case,
+    SimulatedDecisionMaker,
+)
+from fair_mapie.substantive._running.cache import ReplyCache, request_key
+from fair_mapie.substantive._running.design import Design
 
 
 class Requests:

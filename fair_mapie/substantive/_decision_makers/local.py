@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from fair_mapie.substantive._label_scoring import (
+from fair_mapie.substantive._decision_makers.label_scoring import (
     ModelFiles,
     choose_label,
     encode,
     find_files,
 )
-from fair_mapie.substantive._prompts import Prompter, write_prompt
-from fair_mapie.substantive._protocol import Question
+from fair_mapie.substantive._decision_makers.prompts import Prompter, write_prompt
+from fair_mapie.substantive._decision_makers.protocol import Question
 
 _CONTROL_TEMPLATE = """\
 {item}

@@ -9,8 +9,8 @@ from scipy import optimize, sparse, special, stats
 
 from fair_mapie._inputs import describe_key
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.substantive._gee import Solution, solve_gee, sum_by
-from fair_mapie.substantive._trials import Trials
+from fair_mapie.substantive._analysis.gee import Solution, solve_gee, sum_by
+from fair_mapie.substantive._analysis.trials import Trials
 
 # A bias of a quarter of a standard error costs a 95% interval under one point.
 MAX_BIAS = 0.25

@@ -24,8 +24,8 @@ from fair_mapie._inputs import (
     read_sets,
 )
 from fair_mapie._typing import Bools, Data, Floats, Ints
-from fair_mapie.substantive._leaks import check_label_is_hidden
-from fair_mapie.substantive._protocol import Question
+from fair_mapie.substantive._decision_makers.protocol import Question
+from fair_mapie.substantive._running.leaks import check_label_is_hidden
 
 CONTROL = "control"
 

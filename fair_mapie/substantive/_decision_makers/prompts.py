@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from sklearn.utils import check_scalar
 
 from fair_mapie._inputs import preview
-from fair_mapie.substantive._items import render_item
-from fair_mapie.substantive._protocol import Question
+from fair_mapie.substantive._decision_makers.items import render_item
+from fair_mapie.substantive._decision_makers.protocol import Question
 
 if TYPE_CHECKING:
     from openai.types.chat import ChatCompletionContentPartParam as Part

@@ -22,13 +22,16 @@ from fair_mapie._typing import Bools, Data
 from fair_mapie.model_selection import SetScorer, fairness_scorers
 from fair_mapie.model_selection._pipelines import unwrap
 from fair_mapie.model_selection._scorers import score_sets
-from fair_mapie.substantive._cache import CachePath, ReplyCache, locate
-from fair_mapie.substantive._design import Design, read_items
-from fair_mapie.substantive._gains import GAIN_SCORES, gain_scores
-from fair_mapie.substantive._leaks import check_label_is_hidden
-from fair_mapie.substantive._matching import INVALID, LabelMatcher, Parser
-from fair_mapie.substantive._protocol import DecisionMaker, check_decision_maker
-from fair_mapie.substantive._requests import Requests
+from fair_mapie.substantive._decision_makers.protocol import (
+    DecisionMaker,
+    check_decision_maker,
+)
+from fair_mapie.substantive._running.cache import CachePath, ReplyCache, locate
+from fair_mapie.substantive._running.design import Design, read_items
+from fair_mapie.substantive._running.gains import GAIN_SCORES, gain_scores
+from fair_mapie.substantive._running.leaks import check_label_is_hidden
+from fair_mapie.substantive._running.matching import INVALID, LabelMatcher, Parser
+from fair_mapie.substantive._running.requests import Requests
 
 
 class BenefitScorer(SetScorer):

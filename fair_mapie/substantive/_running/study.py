@@ -10,12 +10,15 @@ import pandas as pd
 from sklearn.utils import check_scalar
 
 from fair_mapie._typing import Data, Ints
-from fair_mapie.substantive._cache import CachePath, ReplyCache
-from fair_mapie.substantive._design import Design, read_design
-from fair_mapie.substantive._matching import INVALID, LabelMatcher, Parser
-from fair_mapie.substantive._protocol import DecisionMaker, check_decision_maker
-from fair_mapie.substantive._requests import Requests
-from fair_mapie.substantive._simulated import SimulatedDecisionMaker
+from fair_mapie.substantive._decision_makers.protocol import (
+    DecisionMaker,
+    check_decision_maker,
+)
+from fair_mapie.substantive._decision_makers.simulated import SimulatedDecisionMaker
+from fair_mapie.substantive._running.cache import CachePath, ReplyCache
+from fair_mapie.substantive._running.design import Design, read_design
+from fair_mapie.substantive._running.matching import INVALID, LabelMatcher, Parser
+from fair_mapie.substantive._running.requests import Requests
 
 
 def run_study(

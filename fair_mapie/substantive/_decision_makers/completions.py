@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fair_mapie.substantive._matching import CUT_OFF, REFUSED
+from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, REFUSED
 
 _FINISHED = {"stop", "stop_sequence", "end_turn", "eos", "eos_token"}
 # Asking again can mend these. Any other reason, known or not, cut the reply short.

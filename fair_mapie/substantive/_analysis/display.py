@@ -10,8 +10,8 @@ import numpy as np
 
 from fair_mapie._plotting import COLORS, MARKERS, get_axes, plain_text
 from fair_mapie._typing import Data
-from fair_mapie.substantive._analysis import analyze_study
-from fair_mapie.substantive._result import StudyResult, describe_harms
+from fair_mapie.substantive._analysis.analyze import analyze_study
+from fair_mapie.substantive._analysis.result import StudyResult, describe_harms
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
+from fair_mapie.substantive._decision_makers.protocol import to_plain
 
 CachePath: TypeAlias = str | os.PathLike[str] | None
 
@@ -36,16 +36,6 @@ def request_key(decision_maker: object, request: Any, repeat: int) -> str:
         [type(decision_maker).__name__, repeat, request], default=to_plain
     )
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def to_plain(value: object) -> Any:
-    """Convert NumPy's values for `json.dumps`."""
-    if isinstance(value, np.ndarray | np.number | np.bool_):
-        return value.tolist()
-    raise TypeError(
-        "A decision maker's request may hold only what JSON can: text, numbers, lists "
-        f"and dicts. Convert its {type(value).__name__} to one of those."
-    )
 
 
 def locate(path: str | os.PathLike[str]) -> Path:

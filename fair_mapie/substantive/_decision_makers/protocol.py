@@ -3,6 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
+# These end replies that are no answers. Caches hold them, so their spelling is fixed.
+CUT_OFF = " [cut off]"
+REFUSED = " [refused]"
+
 
 @dataclass(frozen=True)
 class Question:
@@ -99,3 +105,13 @@ def check_decision_maker(maker: object) -> None:
             "decision_maker must have the methods `prepare` and `answer`, as "
             f"LLMDecisionMaker(client, model) does; got {type(maker).__name__}."
         )
+
+
+def to_plain(value: object) -> Any:
+    """Convert NumPy's values for `json.dumps`."""
+    if isinstance(value, np.ndarray | np.number | np.bool_):
+        return value.tolist()
+    raise TypeError(
+        "A decision maker's request may hold only what JSON can: text, numbers, lists "
+        f"and dicts. Convert its {type(value).__name__} to one of those."
+    )

@@ -5,8 +5,8 @@ import pandas as pd
 from scipy import stats
 
 from fair_mapie._typing import Floats
-from fair_mapie.substantive._odds import Fit
-from fair_mapie.substantive._trials import Trials
+from fair_mapie.substantive._analysis.odds import Fit
+from fair_mapie.substantive._analysis.trials import Trials
 
 
 class Contrasts:

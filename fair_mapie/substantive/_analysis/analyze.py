@@ -9,10 +9,10 @@ from scipy import stats
 
 from fair_mapie._inputs import check_option, check_real
 from fair_mapie._typing import Data
-from fair_mapie.substantive._contrasts import Contrasts
-from fair_mapie.substantive._odds import Fit, fit_odds_ratios
-from fair_mapie.substantive._result import StudyResult
-from fair_mapie.substantive._trials import Trials, read_trials
+from fair_mapie.substantive._analysis.contrasts import Contrasts
+from fair_mapie.substantive._analysis.odds import Fit, fit_odds_ratios
+from fair_mapie.substantive._analysis.result import StudyResult
+from fair_mapie.substantive._analysis.trials import Trials, read_trials
 
 FEW_CLUSTERS = 30
 # Arms times groups. Memory grows with the square of their number.

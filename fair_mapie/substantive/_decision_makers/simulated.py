@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fair_mapie._inputs import check_real, make_generator, preview
 from fair_mapie._typing import Seed
-from fair_mapie.substantive._protocol import Question
+from fair_mapie.substantive._decision_makers.protocol import Question
 
 
 class Case(NamedTuple):

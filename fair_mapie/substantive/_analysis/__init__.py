@@ -1,0 +1,5 @@
+"""Who gained, from a table of trials by models or by people.
+
+Start from `analyze.py`: trials -> odds, by a GEE -> max_ror and contrasts -> result.
+Nothing here knows how the trials were run.
+"""
