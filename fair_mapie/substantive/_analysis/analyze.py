@@ -1,24 +1,17 @@
 """Who gained from the sets, and how sure that is."""
 
-import warnings
 from collections.abc import Hashable
 
-import numpy as np
 import pandas as pd
-from scipy import stats
 
 from fair_mapie._inputs import check_option, check_real
 from fair_mapie._typing import Data
+from fair_mapie.substantive._analysis.checks import check_cells, warn_of_few_clusters
 from fair_mapie.substantive._analysis.contrasts import Contrasts
-from fair_mapie.substantive._analysis.odds import Fit, fit_odds_ratios
+from fair_mapie.substantive._analysis.max_ror import max_ror_table
+from fair_mapie.substantive._analysis.odds import fit_odds_ratios, odds_ratio_table
 from fair_mapie.substantive._analysis.result import StudyResult
 from fair_mapie.substantive._analysis.trials import Trials, read_trials
-
-FEW_CLUSTERS = 30
-# Arms times groups. Memory grows with the square of their number.
-MAX_CELLS = 2_000
-# A variance of log odds ratios below this is rounding error.
-NO_VARIANCE = 1e-12
 
 
 def analyze_study(
@@ -105,105 +98,44 @@ def analyze_study(
     """
     check_real(confidence_level, "confidence_level", 0, 1)
     check_option(correlation, "correlation", ["auto", "exchangeable", "independence"])
-    data = read_trials(trials, control, cluster)
-    _check_cells(data, cluster)
-    fit = fit_odds_ratios(data, adjust_adoption, correlation)
-    disparity = _max_ror(fit, data, confidence_level)
-    _warn_of_few_clusters(data, cluster)
-    accuracy = data.mean(data.correct)
-    contrasts = Contrasts(data, fit, confidence_level)
-    gains = pd.concat(contrasts.accuracy(0, arm) for arm in range(1, len(data.arms)))
+    encoded = read_trials(trials, control, cluster)
+    check_cells(encoded, cluster)
+
+    fit = fit_odds_ratios(encoded, adjust_adoption, correlation)
+    max_ror = max_ror_table(fit, encoded, confidence_level)
+    # Only now, so that no warning comes before an error.
+    warn_of_few_clusters(encoded, cluster)
+    contrasts = Contrasts(encoded, fit, confidence_level)
+
+    # In each table the first row is control, and the others are the methods.
+    accuracy = encoded.mean(encoded.correct)
+    adoption = None
+    if encoded.adopted is not None:
+        adoption = encoded.mean(encoded.adopted).iloc[1:]
+    invalid = None
+    if encoded.invalid is not None:
+        invalid = encoded.mean(encoded.invalid)
     return StudyResult(
-        max_ror=disparity["max_ror"],
-        max_ror_interval=disparity[["low", "high"]],
-        p_value=disparity["p_value"],
-        odds_ratios=_odds_ratios(fit, data, confidence_level),
+        max_ror=max_ror["max_ror"],
+        max_ror_interval=max_ror[["low", "high"]],
+        p_value=max_ror["p_value"],
+        odds_ratios=odds_ratio_table(fit, encoded, confidence_level),
         accuracy=accuracy,
         gain=accuracy.iloc[1:] - accuracy.iloc[0],
-        gain_interval=gains[["low", "high"]].set_axis(_treated_cells(data)),
-        adoption=None if data.adopted is None else data.mean(data.adopted).iloc[1:],
-        invalid=None if data.invalid is None else data.mean(data.invalid),
-        n_trials=data.total(),
+        gain_interval=_gain_intervals(contrasts, encoded),
+        adoption=adoption,
+        invalid=invalid,
+        n_trials=encoded.total(),
         coefficients=fit.coefficients,
         correlation=fit.correlation,
         confidence_level=confidence_level,
-        simulated=data.simulated,
+        simulated=encoded.simulated,
         _contrasts=contrasts,
     )
 
 
-def _check_cells(trials: Trials, cluster: Hashable) -> None:
-    n_arms, n_groups = trials.shape
-    if n_arms * n_groups > MAX_CELLS:
-        raise ValueError(
-            f"trials has {n_arms:,} arms and {n_groups:,} groups, but their product "
-            f"may be at most {MAX_CELLS:,}. Merge groups, or take a few arms at a time."
-        )
-    if (empty := trials.total() == 0).any(axis=None):
-        raise ValueError(
-            f"There are no trials for the (arm, group) {trials.name_cells(empty)}. "
-            "Every arm needs every group: add trials, or drop that arm or group."
-        )
-    if (certain := trials.mean(trials.correct).isin([0, 1])).any(axis=None):
-        raise ValueError(
-            "Perfect separation: the answers are all right or all wrong for the "
-            f"(arm, group) {trials.name_cells(certain)}, so no odds ratio exists. Add "
-            "trials, merge small groups, or drop that arm or group."
-        )
-    if (single := trials.count_distinct(trials.cluster) == 1).any():
-        raise ValueError(
-            f"The trials of the (arm, group) {trials.name_cells(single)} share one "
-            f"value of {cluster!r}, so their variance can't be estimated. Add trials, "
-            "merge small groups, or check `cluster`."
-        )
-
-
-def _warn_of_few_clusters(trials: Trials, cluster: Hashable) -> None:
-    if (few := trials.count_distinct(trials.cluster) < FEW_CLUSTERS).any():
-        warnings.warn(
-            f"The (arm, group) {trials.name_cells(few)} have under {FEW_CLUSTERS} "
-            f"values of {cluster!r}, so the intervals may be too narrow and the "
-            "p-values too small. Add trials, or merge small groups.",
-            stacklevel=3,
-        )
-
-
-def _odds_ratios(fit: Fit, trials: Trials, level: float) -> pd.DataFrame:
-    margin = (
-        stats.norm.ppf((1 + level) / 2) * np.sqrt(fit.variances[1:].clip(min=0)).ravel()
-    )
-    logs = fit.log_odds_ratios[1:].ravel()
-    table = {"odds_ratio": logs, "low": logs - margin, "high": logs + margin}
-    return np.exp(pd.DataFrame(table, _treated_cells(trials)))
-
-
-def _treated_cells(trials: Trials) -> pd.MultiIndex:
-    return pd.MultiIndex.from_product([trials.arms[1:], trials.groups])
-
-
-def _max_ror(fit: Fit, trials: Trials, level: float) -> pd.DataFrame:
-    """Bound the largest gap in log odds ratio by bounding all the gaps at once."""
-    n_groups = len(trials.groups)
-    g, h = np.triu_indices(n_groups, k=1)
-    gaps = np.abs(fit.log_odds_ratios[1:, g] - fit.log_odds_ratios[1:, h])
-    cov = np.einsum("agah->agh", fit.covariance)[1:]
-    variances = cov[:, g, g] + cov[:, h, h] - 2 * cov[:, g, h]
-    if (flat := ~(variances > NO_VARIANCE).all(axis=1)).any():
-        raise ValueError(
-            f"The odds ratios of the arm {trials.arms[1:][flat][0]!r} don't vary from "
-            "cluster to cluster, as when its answers copy those of control, so no "
-            "interval exists. Check that the decision maker sees the sets."
-        )
-    # The studentized range is scaled to the error of one mean, not of a difference.
-    errors = np.sqrt(variances / 2)
-    null = stats.studentized_range(n_groups, np.inf)
-    margins = null.ppf(level) * errors
-    return pd.DataFrame(
-        {
-            "max_ror": np.expm1(gaps.max(axis=1)),
-            "low": np.expm1((gaps - margins).max(axis=1).clip(min=0)),
-            "high": np.expm1((gaps + margins).max(axis=1)),
-            "p_value": null.sf((gaps / errors).max(axis=1)),
-        },
-        index=trials.arms[1:],
-    )
+def _gain_intervals(contrasts: Contrasts, trials: Trials) -> pd.DataFrame:
+    """Bound each method's change in accuracy from control, which is arm 0."""
+    methods = range(1, len(trials.arms))
+    gains = pd.concat([contrasts.accuracy(0, method) for method in methods])
+    return gains[["low", "high"]].set_axis(trials.treated_cells)

@@ -56,32 +56,41 @@ class StudyComparison:
 
     def __repr__(self) -> str:
         before, after = self.arms
+        subject = "Simulated accuracy" if self.simulated else "Accuracy"
+        level = f"{100 * self.confidence_level:g}%"
+        max_ror = self.max_ror
         lines = [
-            f"{'Simulated accuracy' if self.simulated else 'Accuracy'} from {before!r} "
-            f"to {after!r}, with {100 * self.confidence_level:g}% intervals",
+            f"{subject} from {before!r} to {after!r}, with {level} intervals",
             self.accuracy.to_string(float_format="{:.3f}".format),
-            "maxROR goes from {before:.3f} to {after:.3f}, a change of {change:+.3f} "
-            "({low:.3f} to {high:.3f}).".format(**self.max_ror),
-            self._reading(),
+            f"maxROR goes from {max_ror['before']:.3f} to {max_ror['after']:.3f}, "
+            f"a change of {max_ror['change']:+.3f} "
+            f"({max_ror['low']:.3f} to {max_ror['high']:.3f}).",
+            self._conclusion(),
         ]
         return "\n".join(lines)
 
-    def _reading(self) -> str:
-        table, after = self.accuracy, self.arms[1]
-        winners = table.index[table["low"] > 0].tolist()
-        losers = table.index[table["high"] < 0].tolist()
+    def _conclusion(self) -> str:
+        _, after = self.arms
+        accuracy = self.accuracy
+        winners = accuracy.index[accuracy["low"] > 0].tolist()
+        losers = accuracy.index[accuracy["high"] < 0].tolist()
         if self.levels_down:
             return (
                 f"{after!r} is more equal only because {preview(losers)} lost: no "
                 "group is shown to gain."
             )
-        if winners or losers:
-            found = [("better", winners), ("worse", losers)]
-            parts = [
-                f"{word} for {preview(groups)}" for word, groups in found if groups
-            ]
-            return f"{after!r} is {', and '.join(parts)}."
-        reading = "No group is shown to gain or to lose."
-        if self.max_ror["change"] < 0 and table["change"].max() <= 0:
-            reading += " But no accuracy rose, so the lower maxROR is no improvement."
-        return reading
+
+        findings = []
+        if winners:
+            findings.append(f"better for {preview(winners)}")
+        if losers:
+            findings.append(f"worse for {preview(losers)}")
+        if findings:
+            return f"{after!r} is {', and '.join(findings)}."
+
+        conclusion = "No group is shown to gain or to lose."
+        if self.max_ror["change"] < 0 and accuracy["change"].max() <= 0:
+            conclusion += (
+                " But no accuracy rose, so the lower maxROR is no improvement."
+            )
+        return conclusion

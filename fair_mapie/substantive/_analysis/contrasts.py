@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from fair_mapie._typing import Floats
+from fair_mapie._typing import Floats, Ints
+from fair_mapie.substantive._analysis.max_ror import variance_of_differences
 from fair_mapie.substantive._analysis.odds import Fit
 from fair_mapie.substantive._analysis.trials import Trials
 
@@ -13,58 +14,84 @@ class Contrasts:
     """What it takes to compare any two arms, by position. It holds no trial."""
 
     def __init__(self, trials: Trials, fit: Fit, confidence_level: float) -> None:
-        self._fit, self._tail = fit, (1 - confidence_level) / 2
+        self._fit = fit
+        self._tail = (1 - confidence_level) / 2
         self._groups = trials.groups
         self._accuracy = trials.mean(trials.correct).to_numpy()
         self._n_clusters = trials.count_distinct(trials.cluster)
+        self._covariance = _accuracy_covariance(trials, self._n_clusters)
         # Two arms often differ on a few questions only, which alone would give too
         # narrow an interval. So, after Bonett and Price, each arm adds the variance of
         # one more question on which it differs.
         self._padding = 1 / trials.count_distinct(trials.question) ** 2
-        deviations = trials.deviations(trials.correct)
-        # Deviations from a cell's own mean fall short by one cluster's worth.
-        scale = np.sqrt(self._n_clusters / (self._n_clusters - 1)) / trials.total()
-        scale = scale.to_numpy()
-        products = (deviations.T @ deviations).toarray().reshape(trials.shape * 2)
-        self._covariance = np.einsum("agbg,ag,bg->abg", products, scale, scale)
 
     def accuracy(self, a: int, b: int) -> pd.DataFrame:
         """Return each group's accuracy in arm b less that in arm a, and its bounds."""
-        change, cov = self._accuracy[b] - self._accuracy[a], self._covariance
-        n_clusters = self._n_clusters[[a, b]].min(axis=0)
-        variance = cov[a, a] + cov[b, b] - 2 * cov[a, b] + self._padding[[a, b]].sum(0)
-        margin = stats.t.isf(self._tail, n_clusters - 1) * np.sqrt(variance)
-        bounds = {"low": change - margin, "high": change + margin}
-        return pd.DataFrame({"change": change, **bounds}, self._groups)
+        change = self._accuracy[b] - self._accuracy[a]
+        covariance = self._covariance
+        variance = covariance[a, a] + covariance[b, b] - 2 * covariance[a, b]
+        variance += self._padding[a] + self._padding[b]
+        n_clusters = np.minimum(self._n_clusters[a], self._n_clusters[b])
+        margin = stats.t.isf(self._tail, df=n_clusters - 1) * np.sqrt(variance)
+        columns = {"change": change, "low": change - margin, "high": change + margin}
+        return pd.DataFrame(columns, index=self._groups)
 
     def max_ror(self, a: int, b: int) -> pd.Series:
         """Return arm b's maxROR less arm a's, and its bounds.
 
-        An arm's maxROR is the largest ratio over ordered pairs of groups, so the change
-        is the largest over b's pairs of the smallest over a's pairs of a smooth
-        difference. Bounds on those differences bound it, even where pairs tie.
+        A ROR is one group's odds ratio over another's. An arm's maxROR follows from the
+        largest over ordered pairs of groups, so the change is the largest over b's
+        pairs of the smallest over a's pairs of a smooth difference. Bounds on those
+        differences bound it, even where pairs tie.
         """
-        n_groups = len(self._groups)
-        g, h = np.nonzero(~np.eye(n_groups, dtype=bool))
-        logs, cov = self._fit.log_odds_ratios, self._fit.covariance
-        before, after = np.exp(logs[a, g] - logs[a, h]), np.exp(logs[b, g] - logs[b, h])
+        different_groups = ~np.eye(len(self._groups), dtype=bool)
+        first, second = np.nonzero(different_groups)
+        n_pairs = len(first)
+        rors_a, variances_a = self._rors(a, first, second)
+        rors_b, variances_b = self._rors(b, first, second)
+        between_arms = self._fit.covariance[b, :, a, :]
 
-        def variances(arm: int) -> Floats:
-            slope = self._accuracy[arm] * (1 - self._accuracy[arm])
-            within = cov[arm, :, arm] + np.diag(self._padding[arm] / slope**2)
-            return within[g, g] + within[h, h] - 2 * within[g, h]
-
-        of_before, of_after = before**2 * variances(a), after**2 * variances(b)
         # Either bound fails only through the true best pair of one arm, and so needs
         # to hold for the other arm's pairs only.
-        z = stats.norm.isf(self._tail / len(g))
-        low = high = -np.inf
-        for pair, ratio in enumerate(after):
-            across = cov[b, g[pair], a] - cov[b, h[pair], a]
-            shared = ratio * before * (across[g] - across[h])
-            margin = z * np.sqrt((of_after[pair] + of_before - 2 * shared).clip(min=0))
-            low = max(low, (ratio - before - margin).min())
-            high = max(high, (ratio - before + margin).min())
-        return pd.Series(
-            {"change": after.max() - before.max(), "low": low, "high": high}
-        )
+        z = stats.norm.isf(self._tail / n_pairs)
+        low = -np.inf
+        high = -np.inf
+        # One of b's pairs at a time, as all against all take n_groups ** 4 values.
+        for pair in range(n_pairs):
+            # The covariance of this log ROR with a's log odds ratios, then log RORs.
+            with_groups = between_arms[first[pair]] - between_arms[second[pair]]
+            with_pairs = with_groups[first] - with_groups[second]
+            covariances = rors_b[pair] * rors_a * with_pairs
+            variances = variances_b[pair] + variances_a - 2 * covariances
+            margins = z * np.sqrt(variances.clip(min=0))
+            differences = rors_b[pair] - rors_a
+            low = max(low, (differences - margins).min())
+            high = max(high, (differences + margins).min())
+        change = rors_b.max() - rors_a.max()
+        return pd.Series({"change": change, "low": low, "high": high})
+
+    def _rors(self, arm: int, first: Ints, second: Ints) -> tuple[Floats, Floats]:
+        """Return the arm's ROR for each pair of groups, and its variance."""
+        log_ratios = self._fit.log_odds_ratios[arm]
+        rors = np.exp(log_ratios[first] - log_ratios[second])
+        # The delta method, twice: from an accuracy to its logit for the padding, and
+        # from a log ROR to the ROR.
+        slope = self._accuracy[arm] * (1 - self._accuracy[arm])
+        padding = np.diag(self._padding[arm] / slope**2)
+        covariance = self._fit.covariance[arm, :, arm, :] + padding
+        return rors, rors**2 * variance_of_differences(covariance, first, second)
+
+
+def _accuracy_covariance(trials: Trials, n_clusters: Ints) -> Floats:
+    """Return the robust covariance of a group's accuracies in any two arms.
+
+    Its shape is (n_arms, n_arms, n_groups).
+    """
+    deviations = trials.deviations(trials.correct)
+    products = (deviations.T @ deviations).toarray()
+    products = products.reshape(*trials.shape, *trials.shape)
+    # Deviations from a cell's own mean fall short by one cluster's worth.
+    correction = np.sqrt(n_clusters / (n_clusters - 1))
+    scale = correction / trials.total().to_numpy()
+    # Keep the products of arms a and b within one group g, and scale both sides.
+    return np.einsum("agbg,ag,bg->abg", products, scale, scale)

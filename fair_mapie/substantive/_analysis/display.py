@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-from itertools import cycle
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,9 +14,8 @@ from fair_mapie.substantive._analysis.result import StudyResult, describe_harms
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-_BESIDE: dict[str, Any] = {"textcoords": "offset points", "va": "center", "size": 9}
+    from matplotlib.container import ErrorbarContainer
+    from matplotlib.ticker import Locator
 
 
 class StudyDisplay:
@@ -95,24 +93,43 @@ class StudyDisplay:
             This display.
         """
         n_methods, n_groups = self.result.gain.shape
-        ax = get_axes(ax, (8, 1.5 + n_methods * max(0.75, 0.22 * n_groups)))
-        ratios = self.result.odds_ratios.to_numpy().reshape(n_methods, n_groups, 3)
-        offsets = 0.7 * ((np.arange(n_groups) + 0.5) / n_groups - 0.5)
-        styles = zip(offsets, cycle(COLORS), cycle(MARKERS))
-        self.errorbars_ = []
-        for group, (offset, color, marker) in enumerate(styles):
-            ratio, low, high = ratios[:, group].T
-            rows, spans = np.arange(n_methods) + offset, np.abs([low, high] - ratio)
-            bars = ax.errorbar(ratio, rows, xerr=spans, fmt=marker, color=color)
-            self.errorbars_.append(bars)
-            gains = self.result.gain.iloc[:, group]
-            for gain, end, row in zip(gains, high, rows, strict=True):
-                text = f"{100 * gain:+.1f}".replace("-", "\N{MINUS SIGN}")
-                ax.annotate(text, (end, row), (4, 0), **_BESIDE)
+        inches_per_method = max(0.75, 0.22 * n_groups)
+        ax = get_axes(ax, figsize=(8, 1.5 + n_methods * inches_per_method))
+        self.errorbars_ = [self._draw_group(ax, group) for group in range(n_groups)]
         self._draw_scale(ax)
-        self._draw_names(ax)
-        self.ax_, self.figure_ = ax, ax.figure
+        self._draw_method_names(ax)
+        self._draw_title(ax)
+        self._draw_legend(ax)
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return self
+
+    def _draw_group(self, ax: Axes, group: int) -> ErrorbarContainer:
+        """Draw a group's odds ratio, interval and gain in each method's row."""
+        n_methods, n_groups = self.result.gain.shape
+        table = self.result.odds_ratios.to_numpy().reshape(n_methods, n_groups, 3)
+        odds_ratios, lows, highs = table[:, group].T
+        # The groups spread evenly over the middle 70% of a row.
+        offset = 0.7 * ((group + 0.5) / n_groups - 0.5)
+        heights = np.arange(n_methods) + offset
+        bars = ax.errorbar(
+            odds_ratios,
+            heights,
+            xerr=np.abs([odds_ratios - lows, highs - odds_ratios]),
+            fmt=MARKERS[group % len(MARKERS)],
+            color=COLORS[group % len(COLORS)],
+        )
+        gains = self.result.gain.iloc[:, group]
+        for gain, high, height in zip(gains, highs, heights, strict=True):
+            ax.annotate(
+                f"{100 * gain:+.1f}".replace("-", "\N{MINUS SIGN}"),
+                xy=(high, height),
+                xytext=(4, 0),
+                textcoords="offset points",
+                va="center",
+                size=9,
+            )
+        return bars
 
     def _draw_scale(self, ax: Axes) -> None:
         from matplotlib import ticker
@@ -120,13 +137,10 @@ class StudyDisplay:
         ax.axvline(1, color="0.5", linestyle="--", linewidth=1, zorder=0)
         ax.set_xscale("log")
         low, high = ax.get_xlim()
-        ax.set_xlim(low, high * (high / low) ** 0.07)  # Room for the gains.
-        # Ticks by decade would leave the usual range, 0.8 to 2, nearly bare.
-        ax.xaxis.set_major_locator(
-            ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
-            if high / low < 8
-            else ticker.LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,))
-        )
+        span = high / low
+        # The gains are written to the right of the intervals, and need 7% more room.
+        ax.set_xlim(low, high * span**0.07)
+        ax.xaxis.set_major_locator(_choose_ticks(span))
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_locator(ticker.NullLocator())
         ax.set_xlabel(
@@ -134,31 +148,50 @@ class StudyDisplay:
             "(numbers: gain in points of accuracy)"
         )
 
-    def _draw_names(self, ax: Axes) -> None:
+    def _draw_method_names(self, ax: Axes) -> None:
         result = self.result
-        names = [
-            f"{plain_text(arm)}\nmaxROR {value:.2f} ({low:.2f} to {high:.2f})"
-            for (arm, value), (low, high) in zip(
-                result.max_ror.items(), result.max_ror_interval.to_numpy(), strict=True
-            )
-        ]
-        for row, harms in enumerate(describe_harms(result)):
-            if harms:
-                names[row] += "\n" + plain_text(textwrap.shorten(harms, 80))
+        harms = describe_harms(result)
+        names = []
+        for row, (method, max_ror) in enumerate(result.max_ror.items()):
+            low, high = result.max_ror_interval.iloc[row]
+            lines = [
+                plain_text(method),
+                f"maxROR {max_ror:.2f} ({low:.2f} to {high:.2f})",
+            ]
+            if harms[row]:
+                lines.append(plain_text(textwrap.shorten(harms[row], 80)))
+            names.append("\n".join(lines))
         ax.set_yticks(range(len(names)), names)
+        # The axis runs downwards, so that the first method is on top.
         ax.set_ylim(len(names) - 0.5, -0.5)
-        ax.set_title(
-            f"{'Simulated gain' if result.simulated else 'Gain'} from the sets, with "
-            f"{100 * result.confidence_level:g}% intervals"
-        )
+
+    def _draw_title(self, ax: Axes) -> None:
+        subject = "Simulated gain" if self.result.simulated else "Gain"
+        level = f"{100 * self.result.confidence_level:g}%"
+        ax.set_title(f"{subject} from the sets, with {level} intervals")
+
+    def _draw_legend(self, ax: Axes) -> None:
+        groups = self.result.gain.columns
         legend = ax.legend(
             self.errorbars_,
-            ["group"] * len(self.errorbars_),
+            ["group"] * len(groups),
             title="Group",
             loc="upper left",
             bbox_to_anchor=(1, 1),
             frameon=False,
         )
         # Named afterwards, as Matplotlib 3.8 drops an entry that starts with "_".
-        for text, group in zip(legend.get_texts(), result.gain.columns, strict=True):
+        for text, group in zip(legend.get_texts(), groups, strict=True):
             text.set_text(plain_text(group, 20))
+
+
+def _choose_ticks(span: float) -> Locator:
+    """Suit the ticks to an axis whose right end is `span` times its left end."""
+    from matplotlib import ticker
+
+    if span < 8:
+        # Ticks by decade would leave the usual range, 0.8 to 2, nearly bare.
+        return ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
+    if span < 1000:
+        return ticker.LogLocator(subs=(1, 2, 5))
+    return ticker.LogLocator(subs=(1,))

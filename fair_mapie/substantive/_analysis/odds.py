@@ -1,23 +1,19 @@
-"""The model of correct answers, and the odds ratios that follow from it."""
+"""Each cell's odds ratio against control, from the fitted model."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, sparse, special, stats
+from scipy import sparse, special, stats
 
-from fair_mapie._inputs import describe_key
-from fair_mapie._typing import Floats, Ints
+from fair_mapie._typing import Floats
+from fair_mapie.substantive._analysis.checks import check_covariates
 from fair_mapie.substantive._analysis.gee import Solution, solve_gee, sum_by
+from fair_mapie.substantive._analysis.model import Model, build_model, coefficient_table
 from fair_mapie.substantive._analysis.trials import Trials
 
 # A bias of a quarter of a standard error costs a 95% interval under one point.
 MAX_BIAS = 0.25
-_WAYS_OUT = {
-    "difficulty": "Set it to a constant, to leave it out of the model.",
-    "adopted": "Pass adjust_adoption=False.",
-}
 
 
 @dataclass(frozen=True)
@@ -34,23 +30,20 @@ class Fit:
 
     @property
     def variances(self) -> Floats:
+        """The diagonal of `covariance`, with shape (n_arms, n_groups)."""
         return np.einsum("agag->ag", self.covariance)
 
 
 def fit_odds_ratios(trials: Trials, adjust_adoption: bool, correlation: str) -> Fit:
     """Fit ``correct ~ arm * group + difficulty``, and ``adopted`` if asked."""
-    covariates = _covariates(trials, adjust_adoption)
-    # One column for each cell, and standard scores, keep the design sparse and stable.
-    standard = (covariates - covariates.mean()) / covariates.std()
-    cells = sum_by(trials.cell, np.ones(len(trials.cell))).T
-    X = sparse.csr_array(sparse.hstack([cells, sparse.csr_array(standard.to_numpy())]))
-    _check_estimable(X, covariates, trials)
-    solve = partial(_solve, X, _terms(trials, covariates), trials, adjust_adoption)
-    fit = solve("exchangeable" if correlation == "auto" else correlation)
-    if correlation == "auto" and (
-        fit is None or (adjust_adoption and _is_biased(fit, trials))
-    ):
-        fit = solve("independence")
+    model = build_model(trials, adjust_adoption)
+    check_covariates(model, trials)
+    if correlation == "auto":
+        fit = _fit(model, trials, adjust_adoption, "exchangeable")
+        if fit is None or (adjust_adoption and _is_biased(fit, trials)):
+            fit = _fit(model, trials, adjust_adoption, "independence")
+    else:
+        fit = _fit(model, trials, adjust_adoption, correlation)
     if fit is None:
         raise ValueError(
             f"The GEE found no valid solution with correlation={correlation!r}. The "
@@ -61,138 +54,92 @@ def fit_odds_ratios(trials: Trials, adjust_adoption: bool, correlation: str) -> 
     return fit
 
 
-def _is_biased(fit: Fit, trials: Trials) -> bool:
-    """Tell whether the averaged probabilities have left the observed accuracies.
+def odds_ratio_table(fit: Fit, trials: Trials, confidence_level: float) -> pd.DataFrame:
+    """Return the odds ratio of each cell outside control, with its Wald interval."""
+    log_ratios = fit.log_odds_ratios[1:].ravel()
+    # Rounding can leave a variance just below 0.
+    errors = np.sqrt(fit.variances[1:].clip(min=0)).ravel()
+    margins = stats.norm.ppf((1 + confidence_level) / 2) * errors
+    columns = {
+        "odds_ratio": log_ratios,
+        "low": log_ratios - margins,
+        "high": log_ratios + margins,
+    }
+    return np.exp(pd.DataFrame(columns, index=trials.treated_cells))
 
-    They estimate the same thing. But one trial's adoption says something about the
-    other answers in its cluster, which only an independence GEE tolerates.
-    """
-    observed = special.logit(trials.mean(trials.correct).to_numpy())
-    bias = fit.log_odds_ratios - (observed - observed[0])
-    return bool((bias**2 > MAX_BIAS**2 * fit.variances).any())
 
-
-def _solve(
-    X: sparse.csr_array,
-    terms: pd.DataFrame,
-    trials: Trials,
-    averaged: bool,
-    structure: str,
+def _fit(
+    model: Model, trials: Trials, adjust_adoption: bool, correlation: str
 ) -> Fit | None:
-    """Take each cell's logit from its mean probability, or else its coefficient."""
-    exchangeable = structure == "exchangeable"
-    gee = solve_gee(X, trials.correct, trials.cluster, exchangeable=exchangeable)
+    exchangeable = correlation == "exchangeable"
+    gee = solve_gee(model.X, trials.correct, trials.cluster, exchangeable=exchangeable)
     if gee is None:
         return None
-    robust = _sandwich(gee.scores, gee.bread)
-    if averaged:
-        logits, covariance = _averaged_logits(X, gee, trials)
+    robust_covariance = _sandwich(gee.scores, gee.bread)
+    if adjust_adoption:
+        # The coefficients hold adoption fixed, and so miss what a set does by being
+        # adopted. Averaged probabilities include it.
+        logits, covariance = _averaged_logits(model.X, gee, trials)
     else:
-        cells = slice(np.prod(trials.shape))
-        logits, covariance = gee.coefficients[cells], robust[cells, cells]
-    logits, covariance = (
-        logits.reshape(trials.shape),
-        covariance.reshape(trials.shape * 2),
-    )
+        n_cells = trials.n_cells
+        logits = gee.coefficients[:n_cells]
+        covariance = robust_covariance[:n_cells, :n_cells]
+    log_ratios, covariance = _subtract_control(logits, covariance, trials.shape)
+    table = coefficient_table(model, trials, gee.coefficients, robust_covariance)
+    return Fit(log_ratios, covariance, table, correlation)
+
+
+def _subtract_control(
+    logits: Floats, covariance: Floats, shape: tuple[int, int]
+) -> tuple[Floats, Floats]:
+    """Turn the cells' logits, and their covariance, into those of log odds ratios."""
+    logits = logits.reshape(shape)
+    covariance = covariance.reshape(*shape, *shape)
+    # A covariance is linear on each side, so control comes off each side in turn.
     covariance = covariance - covariance[:1]
     covariance = covariance - covariance[:, :, :1]
-    table = _coefficient_table(terms, gee.coefficients, robust)
-    return Fit(logits - logits[0], covariance, table, structure)
+    return logits - logits[0], covariance
 
 
 def _averaged_logits(
     X: sparse.csr_array, gee: Solution, trials: Trials
 ) -> tuple[Floats, Floats]:
-    """Return the logit of each cell's mean fitted probability, and their covariance."""
-    cell, fitted = trials.cell, gee.fitted
-    counts = np.bincount(cell)
-    means = np.bincount(cell, fitted) / counts
-    through_coefficients = gee.bread @ (sum_by(cell, fitted * (1 - fitted)) @ X).T
+    """Return the logit of each cell's mean fitted probability, and their covariance.
+
+    By the delta method, a cluster moves a cell's sum of probabilities in two ways:
+    through the coefficients, and through the covariates of its own trials.
+    """
+    counts = np.bincount(trials.cell)
+    means = np.bincount(trials.cell, gee.fitted) / counts
+
+    slopes = gee.fitted * (1 - gee.fitted)
+    gradient_of_sums = sum_by(trials.cell, slopes) @ X
+    through_coefficients = gee.bread @ gradient_of_sums.T
     # Adoption is itself an outcome. Holding it fixed would narrow the intervals.
-    scores = sparse.hstack([gee.scores, trials.deviations(fitted)])
-    loadings = np.vstack([through_coefficients, np.eye(len(means))])
+    through_covariates = np.eye(trials.n_cells)
+    scores = sparse.hstack([gee.scores, trials.deviations(gee.fitted)])
+    loadings = np.vstack([through_coefficients, through_covariates])
+    # From a change in a cell's sum to the change in the logit of its mean.
     loadings /= counts * means * (1 - means)
     return special.logit(means), _sandwich(scores, loadings)
 
 
 def _sandwich(scores: sparse.csr_array, loadings: Floats) -> Floats:
     """Return the covariance of what each cluster moves by ``scores @ loadings``."""
-    return loadings.T @ (scores.T @ scores).toarray() @ loadings
+    meat = (scores.T @ scores).toarray()
+    return loadings.T @ meat @ loadings
 
 
-def _terms(trials: Trials, covariates: pd.DataFrame) -> pd.DataFrame:
-    """Write the formula's terms as weights of the design's coefficients.
+def _is_biased(fit: Fit, trials: Trials) -> bool:
+    """Tell whether the averaged probabilities have left the observed accuracies.
 
-    No formula is parsed, so any name is safe.
+    They estimate the same thing. But one trial's adoption says something about the
+    other answers in its cluster, which only an independence GEE tolerates.
     """
-    contrasts, names = [], []
-    for keys in trials.arms, trials.groups:
-        against_first = np.eye(len(keys))
-        against_first[1:, 0] = -1
-        contrasts.append(against_first)
-        names.append(["", *(f"{keys.name}[{describe_key(k)}]" for k in keys[1:])])
-    terms = [f"{a}:{g}".strip(":") or "intercept" for a in names[0] for g in names[1]]
-    n_cells = len(terms)
-    weights = np.diag([*np.ones(n_cells), *(1 / covariates.std())])
-    weights[:n_cells, :n_cells] = np.kron(*contrasts)
-    weights[0, n_cells:] = -covariates.mean() / covariates.std()
-    return pd.DataFrame(weights, pd.Index([*terms, *covariates], name="term"))
-
-
-def _coefficient_table(
-    terms: pd.DataFrame, coefficients: Floats, covariance: Floats
-) -> pd.DataFrame:
-    estimate = terms @ coefficients
-    error = np.sqrt((terms @ covariance * terms).sum(axis=1).clip(lower=0))
-    p_value = 2 * stats.norm.sf(abs(estimate / error))
-    return pd.DataFrame({"estimate": estimate, "std_error": error, "p_value": p_value})
-
-
-def _covariates(trials: Trials, adjust_adoption: bool) -> pd.DataFrame:
-    """Leave out a covariate only where that changes no odds ratio."""
-    covariates = {}
-    if _varies_within(trials.difficulty, trials.cell % len(trials.groups)):
-        covariates["difficulty"] = trials.difficulty
-    if adjust_adoption:
-        if trials.adopted is None:
-            raise ValueError(
-                "trials has no column 'adopted'. Add it (1 where the answer is in the "
-                "set), or pass adjust_adoption=False."
-            )
-        if _varies_within(trials.adopted, trials.cell):
-            covariates["adopted"] = trials.adopted
-    return pd.DataFrame(covariates, index=range(len(trials.cell)), dtype=float)
-
-
-def _varies_within(values: Floats, codes: Ints) -> bool:
-    return bool(pd.Series(values).groupby(codes).nunique().max() > 1)
-
-
-def _check_estimable(
-    X: sparse.csr_array, covariates: pd.DataFrame, trials: Trials
-) -> None:
-    """Refuse a model without one finite solution, where a solver stops anywhere."""
-    # Among trials that are otherwise alike, the easiest and the hardest say it all.
-    kinds = [trials.cell, trials.correct]
-    kinds += [covariates["adopted"]] if "adopted" in covariates else []
-    alike = pd.Series(trials.difficulty).groupby(kinds)
-    ends = np.union1d(alike.idxmin(), alike.idxmax())
-    signed = X[ends].toarray() * (2 * trials.correct[ends, None] - 1)
-    signed /= np.abs(signed).max(axis=0)
-    for width, name in enumerate(covariates, X.shape[1] - covariates.shape[1] + 1):
-        rows = signed[:, :width]
-        if np.linalg.matrix_rank(rows) < width:
-            raise ValueError(
-                f"The effect of {name!r} can't be told from that of the other terms, "
-                f"which determine it. {_WAYS_OUT[name]}"
-            )
-        # The answers are separated if some direction of the coefficients fits one of
-        # them better and none worse.
-        best = optimize.linprog(
-            -rows.sum(axis=0), -rows, np.zeros(len(rows)), bounds=(-1, 1)
-        )
-        if -best.fun > 1e-6:
-            raise ValueError(
-                f"Perfect separation: at some values of {name!r} the answers are all "
-                f"right or all wrong, so its coefficient is infinite. {_WAYS_OUT[name]}"
-            )
+    accuracy = trials.mean(trials.correct).to_numpy()
+    observed_logits = special.logit(accuracy)
+    observed_log_ratios = observed_logits - observed_logits[0]
+    bias = fit.log_odds_ratios - observed_log_ratios
+    # Squares are compared, as a variance that rounds to below 0 has no root.
+    too_large = bias**2 > MAX_BIAS**2 * fit.variances
+    return bool(too_large.any())

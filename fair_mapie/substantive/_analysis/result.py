@@ -92,11 +92,15 @@ class StudyResult:
         """
         accuracy = self._pool(self.accuracy)
         columns = {"accuracy": accuracy, "gain": accuracy.iloc[1:] - accuracy.iloc[0]}
-        for name, shares in ("adoption", self.adoption), ("invalid", self.invalid):
-            if shares is not None:
-                columns[name] = self._pool(shares)
-        columns |= {"max_ror": self.max_ror, **self.max_ror_interval}
-        table = pd.DataFrame({**columns, "p_value": self.p_value}, accuracy.index)
+        if self.adoption is not None:
+            columns["adoption"] = self._pool(self.adoption)
+        if self.invalid is not None:
+            columns["invalid"] = self._pool(self.invalid)
+        columns["max_ror"] = self.max_ror
+        columns["low"] = self.max_ror_interval["low"]
+        columns["high"] = self.max_ror_interval["high"]
+        columns["p_value"] = self.p_value
+        table = pd.DataFrame(columns, index=accuracy.index)
         return table.rename_axis("simulated arm" if self.simulated else "arm")
 
     def compare(self, a: Hashable, b: Hashable) -> StudyComparison:
@@ -122,62 +126,89 @@ class StudyResult:
                 f"a and b must be two different arms among {preview(arms)}; got {a!r} "
                 f"and {b!r}."
             )
-        i, j = arms.index(a), arms.index(b)
-        accuracy = self._contrasts.accuracy(i, j)
-        accuracy.insert(0, "before", self.accuracy.iloc[i])
-        accuracy.insert(1, "after", self.accuracy.iloc[j])
-        values = [0.0, *self.max_ror]
-        change = self._contrasts.max_ror(i, j)
-        ratios = self.odds_ratios["odds_ratio"].to_numpy().reshape(self.gain.shape)
+        before = arms.index(a)
+        after = arms.index(b)
+
+        accuracy = self._contrasts.accuracy(before, after)
+        accuracy.insert(0, "before", self.accuracy.iloc[before])
+        accuracy.insert(1, "after", self.accuracy.iloc[after])
+
+        # Control is the first arm, and against itself has a maxROR of 0.
+        by_arm = [0.0, *self.max_ror]
+        change = self._contrasts.max_ror(before, after)
+        max_ror = pd.Series(
+            {"before": by_arm[before], "after": by_arm[after], **change}
+        )
         return StudyComparison(
             arms=(a, b),
             accuracy=accuracy,
-            max_ror=pd.Series({"before": values[i], "after": values[j], **change}),
-            levels_down=bool(
-                change["change"] < 0
-                and accuracy["high"].iloc[ratios[i - 1].argmax()] < 0
-                and accuracy["low"].max() <= 0
-            ),
+            max_ror=max_ror,
+            levels_down=self._levels_down(before, accuracy, max_ror),
             confidence_level=self.confidence_level,
             simulated=self.simulated,
         )
 
+    def _levels_down(
+        self, before: int, accuracy: pd.DataFrame, max_ror: pd.Series
+    ) -> bool:
+        """Tell whether maxROR fell only because the group that gained most lost."""
+        more_equal = max_ror["change"] < 0
+        if not more_equal:
+            return False
+        # Nothing is more equal than control, so `before` is a method. The odds ratios
+        # have no row for control.
+        odds_ratios = self.odds_ratios["odds_ratio"].to_numpy().reshape(self.gain.shape)
+        gained_most = odds_ratios[before - 1].argmax()
+        that_group_lost = accuracy["high"].iloc[gained_most] < 0
+        no_group_gained = accuracy["low"].max() <= 0
+        return bool(that_group_lost and no_group_gained)
+
     def _pool(self, shares: pd.DataFrame) -> pd.Series:
+        """Average each arm's shares over the groups, weighted by their trials."""
         counts = self.n_trials.reindex(shares.index)
         return (shares * counts).sum(axis=1) / counts.sum(axis=1)
 
+    def _format_gains(self) -> pd.DataFrame:
+        """Write each gain with its interval, by method and group."""
+        gains = self.gain.to_numpy().ravel()
+        bounds = self.gain_interval.to_numpy()
+        texts = [
+            f"{gain:+.3f} ({low:.3f} to {high:.3f})"
+            for gain, (low, high) in zip(gains, bounds, strict=True)
+        ]
+        table = np.reshape(texts, self.gain.shape)
+        return pd.DataFrame(table, index=self.gain.index, columns=self.gain.columns)
+
     def __repr__(self) -> str:
+        subject = "Simulated study" if self.simulated else "Study"
         level = f"{100 * self.confidence_level:g}%"
         n_trials = self.n_trials.to_numpy().sum()
-        bounds = self.gain_interval.to_numpy()
-        cells = map("{:+.3f} ({:.3f} to {:.3f})".format, np.ravel(self.gain), *bounds.T)
-        gains = np.reshape(list(cells), self.gain.shape)
-        by_group = pd.DataFrame(gains, self.gain.index, self.gain.columns)
         lines = [
-            f"{'Simulated study' if self.simulated else 'Study'} of "
-            f"{n_trials:,} trials, with {level} intervals of maxROR",
+            f"{subject} of {n_trials:,} trials, with {level} intervals of maxROR",
             self.summary().to_string(float_format="{:.3f}".format, na_rep=""),
             f"\nGain in accuracy by group, with {level} intervals",
-            by_group.to_string(line_width=100),
+            self._format_gains().to_string(line_width=100),
         ]
-        for arm, harms in zip(
-            self.gain.index.tolist(), describe_harms(self), strict=True
-        ):
+        methods = self.gain.index.tolist()
+        for method, harms in zip(methods, describe_harms(self), strict=True):
             if harms:
-                lines.append(f"{arm!r} {harms}.")
+                lines.append(f"{method!r} {harms}.")
         return "\n".join(lines)
 
 
 def describe_harms(result: StudyResult) -> list[str]:
     """Name, for each method, the groups that do worse with its sets than without."""
-    lost = result.gain.to_numpy() < 0
-    shown = result.gain_interval["high"].to_numpy().reshape(lost.shape) < 0
+    gains = result.gain.to_numpy()
+    upper_bounds = result.gain_interval["high"].to_numpy().reshape(gains.shape)
     names = np.array([repr(group) for group in result.gain.columns.tolist()])
-    return [
-        "; ".join(
-            f"{verb} {', '.join(names[chosen])}"
-            for verb, chosen in [("harms", sure), ("may harm", any_loss & ~sure)]
-            if chosen.any()
-        )
-        for any_loss, sure in zip(lost, shown, strict=True)
-    ]
+    descriptions = []
+    for gain, upper_bound in zip(gains, upper_bounds, strict=True):
+        harmed = upper_bound < 0
+        maybe_harmed = (gain < 0) & ~harmed
+        clauses = []
+        if harmed.any():
+            clauses.append("harms " + ", ".join(names[harmed]))
+        if maybe_harmed.any():
+            clauses.append("may harm " + ", ".join(names[maybe_harmed]))
+        descriptions.append("; ".join(clauses))
+    return descriptions
