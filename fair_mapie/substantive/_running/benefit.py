@@ -3,9 +3,8 @@
 import uuid
 import warnings
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing
 from copy import copy
-from itertools import compress
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +17,7 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.utils import check_scalar
 
 from fair_mapie._inputs import check_aligned, check_option, encode_groups
-from fair_mapie._typing import Bools, Data
+from fair_mapie._typing import Bools, Data, Ints
 from fair_mapie.model_selection import SetScorer, fairness_scorers
 from fair_mapie.model_selection._pipelines import unwrap
 from fair_mapie.model_selection._scorers import score_sets
@@ -27,8 +26,9 @@ from fair_mapie.substantive._decision_makers.protocol import (
     check_decision_maker,
 )
 from fair_mapie.substantive._running.cache import CachePath, ReplyCache, locate
-from fair_mapie.substantive._running.design import Design, read_items
+from fair_mapie.substantive._running.design import Design
 from fair_mapie.substantive._running.gains import GAIN_SCORES, gain_scores
+from fair_mapie.substantive._running.items import read_items
 from fair_mapie.substantive._running.leaks import check_label_is_hidden
 from fair_mapie.substantive._running.matching import INVALID, LabelMatcher, Parser
 from fair_mapie.substantive._running.requests import Requests
@@ -83,33 +83,38 @@ class BenefitScorer(SetScorer):
         sample_weight: Data = None,
     ) -> float | dict[str, float]:
         sets = score_sets(self, estimator, X, y_true, sensitive_features, sample_weight)
-        y, labels = sets.y, sets.labels
-        groups = encode_groups(sets.sensitive_features, len(y))
+        n_rows = len(sets.y)
+        groups = encode_groups(sets.sensitive_features, n_rows)
         items = self._read_items(X, y_true)
-        check_label_is_hidden(items, [labels[position] for position in y])
-        last = unwrap(estimator)[1]
-        n_classes = len(last.classes_)
+        check_label_is_hidden(items, [sets.labels[position] for position in sets.y])
+
+        classifier = unwrap(estimator)[1]
+        n_classes = len(classifier.classes_)
         # A class that the model never saw is no option, so its rows are wrong anyway.
-        known = np.flatnonzero(y < n_classes)
+        asked_rows = np.flatnonzero(sets.y < n_classes)
         design = Design(
-            items=list(compress(items, y < n_classes)),
-            y=y[known],
-            labels=tuple(labels[:n_classes]),
-            groups=groups.take(known),
-            masks={"sets": sets.mask[known, :n_classes]},
-            coverage={"sets": float(last.partition_.coverage_[0])},
-            difficulty=np.zeros(len(known)),
+            items=[items[row] for row in asked_rows],
+            y=sets.y[asked_rows],
+            labels=tuple(sets.labels[:n_classes]),
+            groups=groups.take(asked_rows),
+            masks={"sets": sets.mask[asked_rows, :n_classes]},
+            coverage={"sets": float(classifier.partition_.coverage_[0])},
+            difficulty=np.zeros(len(asked_rows)),
             repeats=1,
         )
         if self._tally is not None:
+            # This is a dry run by `count_requests`, which ignores the score.
             self._note_requests(design, self._tally)
             return 0.0
-        correct = np.zeros((len(y), 2), dtype=bool)
-        correct[known] = self._ask(design)
-        weights = np.ones(len(y)) if sample_weight is None else sample_weight
+
+        correct = np.zeros((n_rows, 2), dtype=bool)
+        correct[asked_rows] = self._find_correct(design)
+        if sample_weight is None:
+            weights = np.ones(n_rows)
+        else:
+            weights = np.ravel(sample_weight).astype(float)
         attributes = [groups] if self.intersect else groups.apart()
-        gains = gain_scores(correct, attributes, np.ravel(weights).astype(float))
-        scores = sets.scores | gains
+        scores = sets.scores | gain_scores(correct, attributes, weights)
         return scores if self.score is None else scores[self.score]
 
     def count_requests(self, search: Any, X: Data, y: Data, **params: Any) -> int:
@@ -159,35 +164,38 @@ class BenefitScorer(SetScorer):
             )
         return items
 
-    def _ask(self, design: Design) -> Bools:
+    def _find_correct(self, design: Design) -> Bools:
         """Return who is right, with shape (n_items, 2): unaided, then aided."""
         matcher = LabelMatcher(design.labels, self.parser)
-        with closing(ReplyCache(self.cache)) as cache:
-            requests = Requests(design, self.decision_maker, cache)
-            # Workers take turns to ask, or they would pay twice for what they share.
-            shared = self.cache is not None and requests.pending
-            with FileLock(f"{self.cache}.lock") if shared else nullcontext():
-                progress = self.progress and bool(requests.pending)
-                requests.send(self.max_concurrency, progress)
-            replies = requests.replies()
+        replies = self._ask(design)
         answers = matcher.match_all(replies)
-        if (invalid := answers == INVALID).any():
-            example = replies[invalid.argmax()]
-            warnings.warn(
-                f"{invalid.sum()} of {len(replies)} replies give no label as their "
-                f"answer, and count as wrong, such as {example!r:.100}. To accept "
-                "another form of answer, pass `parser`.",
-                stacklevel=3,
-            )
+        _warn_of_invalid_replies(replies, answers)
         return answers.reshape(-1, 2) == design.y[:, None]
 
-    def _note_requests(self, design: Design, path: Path) -> None:
-        # Without a cache, no call shares a reply with another.
-        call = uuid.uuid4().hex if self.cache is None else ""
+    def _ask(self, design: Design) -> list[str]:
         with closing(ReplyCache(self.cache)) as cache:
-            pending = Requests(design, self.decision_maker, cache).pending
-        with closing(ReplyCache(path)) as tally:
-            tally.put({call + key: "" for key in pending})
+            requests = Requests(design, self.decision_maker, cache)
+            has_pending = bool(requests.pending)
+            progress = self.progress and has_pending
+            if self.cache is not None and has_pending:
+                # Workers take turns, or they would pay twice for what they share.
+                with FileLock(f"{self.cache}.lock"):
+                    requests.send(self.max_concurrency, progress)
+            else:
+                requests.send(self.max_concurrency, progress)
+            return requests.replies()
+
+    def _note_requests(self, design: Design, tally_path: Path) -> None:
+        """Add the keys that would be sent to the tally, which holds each key once."""
+        with closing(ReplyCache(self.cache)) as cache:
+            requests = Requests(design, self.decision_maker, cache)
+        keys = list(requests.pending)
+        if self.cache is None:
+            # Without a cache, no call shares a reply with another.
+            this_call = uuid.uuid4().hex
+            keys = [this_call + key for key in keys]
+        with closing(ReplyCache(tally_path)) as tally:
+            tally.put(dict.fromkeys(keys, ""))
 
     def __sklearn_clone__(self) -> Self:
         # A decision maker may hold a connection or a large model.
@@ -195,6 +203,18 @@ class BenefitScorer(SetScorer):
 
     def __repr__(self) -> str:
         return f"BenefitScorer({type(self.decision_maker).__name__})"
+
+
+def _warn_of_invalid_replies(replies: list[str], answers: Ints) -> None:
+    invalid = np.flatnonzero(answers == INVALID)
+    if len(invalid):
+        example = replies[invalid[0]]
+        warnings.warn(
+            f"{len(invalid)} of {len(replies)} replies give no label as their answer, "
+            f"and count as wrong, such as {example!r:.100}. To accept another form of "
+            "answer, pass `parser`.",
+            stacklevel=4,
+        )
 
 
 def benefit_scorers(

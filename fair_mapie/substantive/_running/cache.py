@@ -1,19 +1,16 @@
 """Replies on disk. Every release must go on reading format version 1."""
 
-import hashlib
-import json
 import os
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
-
-from fair_mapie.substantive._decision_makers.protocol import to_plain
+from typing import TypeAlias
 
 CachePath: TypeAlias = str | os.PathLike[str] | None
 
+# SQLite keeps these two in the file's header, which tells our files from others.
 APPLICATION_ID = int.from_bytes(b"FMAP")
 FORMAT_VERSION = 1
 _SCHEMA = f"""
@@ -30,14 +27,6 @@ FROM pragma_application_id, pragma_user_version
 """
 
 
-def request_key(decision_maker: object, request: Any, repeat: int) -> str:
-    """Return the digest under which a reply is kept, in place of the request."""
-    text = json.dumps(
-        [type(decision_maker).__name__, repeat, request], default=to_plain
-    )
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
 def locate(path: str | os.PathLike[str]) -> Path:
     """Make a path absolute: SQLite keeps nothing under the names "" and ":memory:"."""
     return Path(path).expanduser().absolute()
@@ -49,44 +38,50 @@ class ReplyCache:
     def __init__(self, path: CachePath) -> None:
         self._lock = threading.Lock()
         self._target = ":memory:" if path is None else locate(path)
-        with self._using():
+        with self._access():
             self._database = _open(self._target)
 
     def get(self, key: str) -> str | None:
-        with self._using():
-            query = "SELECT reply FROM replies WHERE key = ?"
+        """Return the reply under `key`, if there is one."""
+        query = "SELECT reply FROM replies WHERE key = ?"
+        with self._access():
             row = self._database.execute(query, (key,)).fetchone()
         return None if row is None else row[0]
 
     def put(self, replies: dict[str, str]) -> None:
-        # Half an emoji is valid JSON, but not valid UTF-8.
-        texts = [r.encode(errors="backslashreplace").decode() for r in replies.values()]
-        with self._using(), self._database:
+        """Keep replies under their keys. A key that has a reply keeps its first."""
+        rows = [(key, _as_valid_utf8(reply)) for key, reply in replies.items()]
+        # As a context manager, the database commits, or rolls back after an error.
+        with self._access(), self._database:
             self._database.execute("BEGIN IMMEDIATE")
-            self._database.executemany(_INSERT, zip(replies, texts, strict=True))
+            self._database.executemany(_INSERT, rows)
 
-    def rename(self, keys: dict[str, str]) -> None:
+    def rename(self, new_keys: dict[str, str]) -> None:
         """Move replies from old keys to new ones, unless the file is read-only."""
         query = "UPDATE OR IGNORE replies SET key = ? WHERE key = ?"
-        with self._using(), suppress(sqlite3.OperationalError), self._database:
+        rows = [(new, old) for old, new in new_keys.items()]
+        with self._access(), suppress(sqlite3.OperationalError), self._database:
             self._database.execute("BEGIN")
-            self._database.executemany(query, ((n, o) for o, n in keys.items()))
+            self._database.executemany(query, rows)
 
     def check_can_keep(self) -> None:
         """Refuse a damaged or read-only file, before a reply is paid for and lost."""
-        with self._using(), self._database:
-            if self._database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+        with self._access(), self._database:
+            verdict = self._database.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != ("ok",):
                 raise sqlite3.DatabaseError("it is damaged")
+            # Only a write shows that the file can be written, so try one and undo it.
             self._database.execute("BEGIN IMMEDIATE")
             self._database.execute(_INSERT, ("", ""))
             self._database.rollback()
 
     def __len__(self) -> int:
-        with self._using():
+        with self._access():
             return self._database.execute("SELECT count(*) FROM replies").fetchone()[0]
 
     @contextmanager
-    def _using(self) -> Iterator[None]:
+    def _access(self) -> Iterator[None]:
+        """Let one thread at a time use the database, and explain its errors."""
         try:
             with self._lock:
                 yield
@@ -101,13 +96,20 @@ class ReplyCache:
             self._database.close()
 
 
+def _as_valid_utf8(reply: str) -> str:
+    # Half an emoji is valid JSON, but not valid UTF-8.
+    return reply.encode(errors="backslashreplace").decode()
+
+
 def _open(target: str | Path) -> sqlite3.Connection:
+    # `ReplyCache` begins its own transactions, and has its own lock for threads.
     database = sqlite3.connect(
         target, timeout=60, isolation_level=None, check_same_thread=False
     )
     try:
         application, version, n_tables = database.execute(_HEADER).fetchone()
-        if (application, version, n_tables) == (0, 0, 0):
+        is_new = application == 0 and version == 0 and n_tables == 0
+        if is_new:
             database.executescript(_SCHEMA)
         elif application != APPLICATION_ID:
             raise sqlite3.DatabaseError("it is another program's database")

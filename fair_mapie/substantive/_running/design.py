@@ -1,7 +1,6 @@
 """A study's inputs, checked and laid out as items by arms."""
 
-from collections.abc import Iterator, Mapping
-from collections.abc import Set as AbstractSet
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass
 from itertools import compress, product
 from numbers import Integral
@@ -17,14 +16,13 @@ from fair_mapie._inputs import (
     check_classes,
     encode_groups,
     encode_labels,
-    frame_columns,
-    list_values,
     preview,
     read_column,
     read_sets,
 )
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.substantive._decision_makers.protocol import Question
+from fair_mapie.substantive._running.items import read_items
 from fair_mapie.substantive._running.leaks import check_label_is_hidden
 
 CONTROL = "control"
@@ -32,7 +30,11 @@ CONTROL = "control"
 
 @dataclass(frozen=True)
 class Design:
-    """Who is asked what. `masks` and `coverage` hold the treated arms only."""
+    """What is asked. A trial is one item in one arm, in one repeat.
+
+    The arms are control and the methods; `masks` and `coverage` hold the methods only.
+    `y` is each item's true label, as a position in `labels`.
+    """
 
     items: list[Any]
     y: Ints
@@ -52,10 +54,12 @@ class Design:
         return product(range(self.repeats), range(len(self.items)), self.arms)
 
     def question(self, repeat: int, row: int, arm: str) -> Question:
+        """Return what the decision maker is asked in a trial."""
+        item = self.items[row]
         if arm == CONTROL:
-            return Question(self.items[row], self.labels, repeat=repeat)
-        shown = tuple(compress(self.labels, self.masks[arm][row]))
-        return Question(self.items[row], self.labels, shown, self.coverage[arm], repeat)
+            return Question(item, self.labels, repeat=repeat)
+        prediction_set = tuple(compress(self.labels, self.masks[arm][row]))
+        return Question(item, self.labels, prediction_set, self.coverage[arm], repeat)
 
 
 def read_design(
@@ -90,10 +94,9 @@ def read_design(
         raise ValueError("y_true is empty, and a study needs items.")
     rows = read_items(items)
     masks = {arm: _read_mask(value, arm, classes) for arm, value in sets.items()}
-    lengths = {f"sets[{arm!r}]": len(mask) for arm, mask in masks.items()}
-    for name, length in {"items": len(rows), **lengths}.items():
-        if length != len(y):
-            raise ValueError(f"{name} has {length} rows, but y_true has {len(y)}.")
+    _check_length(rows, "items", len(y))
+    for arm, mask in masks.items():
+        _check_length(mask, f"sets[{arm!r}]", len(y))
     check_label_is_hidden(rows, [classes[position] for position in y])
     return Design(
         items=rows,
@@ -107,48 +110,34 @@ def read_design(
     )
 
 
-def read_items(items: Data) -> list[Any]:
-    """Return one item for each row. The rows of a table become dicts."""
-    for column in items.values() if isinstance(items, Mapping) else [items]:
-        if isinstance(column, str | bytes | Mapping | AbstractSet) or not np.iterable(
-            column
-        ):
-            raise TypeError(
-                "items must be a table, a dict of columns, or a list with one item for "
-                f"each row; got {type(column).__name__} in place of a column."
-            )
-    if isinstance(items, Mapping):
-        items = pd.DataFrame({name: list_values(v) for name, v in items.items()})
-    columns = None if isinstance(items, pd.Index) else frame_columns(items)
-    if columns is not None:
-        headings = pd.Series([name for name, _ in columns], dtype=object)
-        names = check_classes(headings, "The columns of items")
-        rows = zip(*(list_values(values) for _, values in columns), strict=True)
-        return [dict(zip(names, row, strict=True)) for row in rows]
-    listed = list_values(items)
-    if n_missing := sum(pd.api.types.is_scalar(v) and pd.isna(v) for v in listed):
-        raise ValueError(f"items has {n_missing} missing value(s). Drop those rows.")
-    return listed
+def _check_length(rows: Sized, name: str, n_rows: int) -> None:
+    if len(rows) != n_rows:
+        raise ValueError(f"{name} has {len(rows)} rows, but y_true has {n_rows}.")
 
 
 def _read_mask(sets: Data, arm: str, labels: tuple[Any, ...]) -> Bools:
     try:
-        return read_sets(sets, labels)[0]
+        mask, _ = read_sets(sets, labels)
     except ValueError as error:
         raise ValueError(f"sets[{arm!r}] can't be read: {error}") from error
+    return mask
 
 
 def _read_coverage(coverage: Data, arms: list[str]) -> dict[str, float]:
     if not isinstance(coverage, Mapping):
         coverage = dict.fromkeys(arms, coverage)
-    claims = {arm: np.ravel(coverage.get(arm, np.nan)) for arm in arms}
-    for arm, claim in claims.items():
-        if claim.size != 1 or claim.dtype.kind not in "fi" or not 0 <= claim[0] <= 1:
+    claims = {}
+    for arm in arms:
+        # An estimator gives its coverage as an array, with one value for each level.
+        claim = np.ravel(coverage.get(arm, np.nan))
+        is_one_number = claim.size == 1 and claim.dtype.kind in "fi"
+        if not (is_one_number and 0 <= claim[0] <= 1):
             raise ValueError(
                 "coverage must be a number from 0 to 1, such as 0.9, or a dict with "
                 f"one for each method; for {arm!r} it is {coverage.get(arm)!r}."
             )
-    return {arm: float(claim[0]) for arm, claim in claims.items()}
+        claims[arm] = float(claim[0])
+    return claims
 
 
 def _read_difficulty(

@@ -15,19 +15,46 @@ def gain_scores(
 
     With several attributes, a gap is the largest of theirs.
     """
-    lowest, gaps, ratios = [], [], []
+    lowest_gains = []
+    gain_gaps = []
+    max_rors = []
     for groups in attributes:
-        total = np.bincount(groups.codes, weights)
-        right = np.array([np.bincount(groups.codes, weights * c) for c in correct.T])
-        wrong = np.array([np.bincount(groups.codes, weights * ~c) for c in correct.T])
-        right, wrong, total = (sums[..., total > 0] for sums in (right, wrong, total))
-        gains = (right[1] - right[0]) / total
-        # Haldane's half a row, only for a group whose odds would be 0 or infinite.
-        half = weights.mean() / 2 * (np.minimum(right, wrong) == 0).any(axis=0)
-        unaided, aided = (right + half) / (wrong + half)
-        lowest.append(gains.min())
-        gaps.append(np.ptp(gains))
-        ratios.append((aided / unaided).max() / (aided / unaided).min() - 1)
-    before, after = np.average(correct, axis=0, weights=weights)
-    scores = after - before, min(lowest), -max(gaps), -max(ratios)
-    return dict(zip(GAIN_SCORES, map(float, scores), strict=True))
+        gains, odds_ratios = _gains_by_group(correct, groups, weights)
+        lowest_gains.append(gains.min())
+        gain_gaps.append(gains.max() - gains.min())
+        max_rors.append(odds_ratios.max() / odds_ratios.min() - 1)
+    unaided_accuracy, aided_accuracy = np.average(correct, axis=0, weights=weights)
+    return {
+        "gain": float(aided_accuracy - unaided_accuracy),
+        "gain_group_min": float(min(lowest_gains)),
+        "neg_gain_difference": float(-max(gain_gaps)),
+        "neg_max_ror": float(-max(max_rors)),
+    }
+
+
+def _gains_by_group(
+    correct: Bools, groups: Groups, weights: Floats
+) -> tuple[Floats, Floats]:
+    """Return the gain in accuracy, and the odds ratio, of each group with weight."""
+    totals = np.bincount(groups.codes, weights)
+    present = totals > 0
+    right = _weigh_by_group(correct, groups, weights)[:, present]
+    wrong = _weigh_by_group(~correct, groups, weights)[:, present]
+
+    unaided_right, aided_right = right
+    gains = (aided_right - unaided_right) / totals[present]
+
+    # Haldane's half a row, only for a group whose odds would be 0 or infinite.
+    has_zero = ((right == 0) | (wrong == 0)).any(axis=0)
+    correction = np.where(has_zero, weights.mean() / 2, 0.0)
+    unaided_odds, aided_odds = (right + correction) / (wrong + correction)
+    return gains, aided_odds / unaided_odds
+
+
+def _weigh_by_group(chosen: Bools, groups: Groups, weights: Floats) -> Floats:
+    """Sum the weights of the rows chosen in each arm, with shape (2, n_groups)."""
+    sums = []
+    for chosen_in_arm in chosen.T:
+        chosen_weights = np.where(chosen_in_arm, weights, 0.0)
+        sums.append(np.bincount(groups.codes, chosen_weights))
+    return np.array(sums)

@@ -15,6 +15,7 @@ from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, REFUSED
 
 Parser: TypeAlias = Callable[[str], object] | None
 
+# The position of the answer, for a reply that gives no label.
 INVALID = -1
 
 _LOOKALIKES = str.maketrans(
@@ -31,12 +32,24 @@ _LOOKALIKES = str.maketrans(
     }
 )
 _MARKUP = " \t\r\n\"'`*_"
-# A lead opens a line or a sentence, so "Wrong answer: cat" has none.
-_LEAD = re.compile(
-    r"(?:^|[.!?] )[ *_#]*(?:(?:the|my) )?(?:(?:final|correct) )?(?:answer|label)"
-    r"(?:[*_]*(?: is)? ?:| is )[\s*_]*(.*)$|<answer>\s*(.*?)\s*</answer>",
+_STATED_ANSWER = re.compile(
+    # A lead opens a line or a sentence, so "Wrong answer: cat" has none.
+    r"(?:^|[.!?] )[ *_#]*"
+    # It is "Answer", "The final answer", "My label" or the like,
+    r"(?:(?:the|my) )?(?:(?:final|correct) )?(?:answer|label)"
+    # and then ":", " is:" or " is ", perhaps in bold type.
+    r"(?:[*_]*(?: is)? ?:| is )[\s*_]*"
+    # The answer is the rest of the line,
+    r"(.*)$"
+    # or else it stands between tags.
+    r"|<answer>\s*(.*?)\s*</answer>",
     re.IGNORECASE | re.MULTILINE,
 )
+# Not beside a digit, where a hyphen is a sign or a range.
+_JOINER_OF_WORDS = re.compile(r"(?<=[^\W\d])[ _-]+(?=[^\W\d])")
+_SPACED_OPERATOR = re.compile(r" ?([-<>=]) ?")
+# The comma of "1,000" and the ending of "1000.0".
+_NUMBER_FORMATTING = re.compile(r"(?<=\d)(?:,(?=\d{3}(?!\d))|\.0+$)")
 
 
 class LabelMatcher:
@@ -56,23 +69,27 @@ class LabelMatcher:
             )
         self._parser = parser
         self._exact = {name: position for position, name in enumerate(names)}
-        # Labels such as "us" and "US" can be told apart only by their exact spelling.
-        loose = [_normalize(name) for name in names]
-        counts = Counter(loose)
-        self._loose = {n: i for i, n in enumerate(loose) if n and counts[n] == 1}
+        self._loose = _positions_by_loose_name(names)
 
     def match(self, reply: str) -> int:
         """Return the position of the label that `reply` gives, or INVALID."""
-        text = reply.rpartition("</think>")[2].strip()
-        if reply.endswith((CUT_OFF, REFUSED)) or "<think>" in text:
+        if reply.endswith((CUT_OFF, REFUSED)):
             return INVALID
+        # A model may reason before it answers. If it never stopped, there is no answer.
+        text = reply.rpartition("</think>")[2].strip()
+        if "<think>" in text:
+            return INVALID
+
         if self._parser is not None:
-            found = self._parser(text)
-            return INVALID if found is None else self._look_up(str(found))
-        if (alone := self._look_up(text)) != INVALID:
-            return alone
-        given = {self._look_up(answer) for answer in _stated_answers(text)}
-        return given.pop() if len(given) == 1 else INVALID
+            parsed = self._parser(text)
+            return INVALID if parsed is None else self._look_up(str(parsed))
+
+        position = self._look_up(text)
+        if position != INVALID:
+            return position
+        # A reply may state its answer more than once, but must always state the same.
+        positions = {self._look_up(answer) for answer in _stated_answers(text)}
+        return positions.pop() if len(positions) == 1 else INVALID
 
     def match_all(self, replies: list[str]) -> Ints:
         """Match each distinct reply once."""
@@ -80,29 +97,46 @@ class LabelMatcher:
         return np.array([matches[reply] for reply in replies], dtype=np.intp)
 
     def _look_up(self, text: str) -> int:
-        for spelling in text.strip(), text.strip().rstrip(".!"), _undress(text):
+        # Strip as little as possible, since a label can hold punctuation of its own.
+        trimmed = text.strip()
+        for spelling in (trimmed, trimmed.rstrip(".!"), _strip_markup(text)):
             if spelling in self._exact:
                 return self._exact[spelling]
         return self._loose.get(_normalize(text), INVALID)
 
 
+def _positions_by_loose_name(names: list[str]) -> dict[str, int]:
+    loose_names = [_normalize(name) for name in names]
+    counts = Counter(loose_names)
+    positions = {}
+    for position, name in enumerate(loose_names):
+        # Labels such as "us" and "US" can be told apart only by their exact spelling.
+        if name and counts[name] == 1:
+            positions[name] = position
+    return positions
+
+
 def _stated_answers(text: str) -> list[str]:
-    """Return what follows each lead, or the answer in a JSON object."""
+    """Return the answer in a JSON object, or else what follows each lead."""
+    without_code_fence = text.strip("`").removeprefix("json")
     try:
-        fields = json.loads(text.strip("`").removeprefix("json"))
+        fields = json.loads(without_code_fence)
         return [str(fields[name]) for name in ("answer", "label") if name in fields]
     except (ValueError, TypeError, RecursionError):
-        return [after or tagged for after, tagged in _LEAD.findall(text)]
+        # It is no JSON, JSON without fields, or nested too deeply to read.
+        matches = _STATED_ANSWER.findall(text)
+        return [after_lead or between_tags for after_lead, between_tags in matches]
 
 
-def _undress(text: str) -> str:
+def _strip_markup(text: str) -> str:
     return text.lstrip(_MARKUP).rstrip(_MARKUP + ".!")
 
 
 def _normalize(text: str) -> str:
     """Drop what doesn't change a label: case, markup, and how words are joined."""
-    text = unicodedata.normalize("NFKC", text).casefold().translate(_LOOKALIKES)
-    text = re.sub(r"(?<=[^\W\d])[ _-]+(?=[^\W\d])", " ", _undress(text))
-    text = re.sub(r" ?([-<>=]) ?", r"\1", text)
-    # "1,000" and "1000.0" are both "1000".
-    return re.sub(r"(?<=\d)(?:,(?=\d{3}(?!\d))|\.0+$)", "", text)
+    text = unicodedata.normalize("NFKC", text).casefold()
+    text = text.translate(_LOOKALIKES)
+    text = _strip_markup(text)
+    text = _JOINER_OF_WORDS.sub(" ", text)
+    text = _SPACED_OPERATOR.sub(r"\1", text)
+    return _NUMBER_FORMATTING.sub("", text)

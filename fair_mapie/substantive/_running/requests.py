@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -13,37 +13,35 @@ import pandas as pd
 from tqdm import tqdm
 
 from fair_mapie._typing import Ints
-from fair_mapie.substantive._decision_makers.llm import LLMDecisionMaker
 from fair_mapie.substantive._decision_makers.protocol import DecisionMaker
 from fair_mapie.substantive._decision_makers.simulated import (
     Case,
     SimulatedDecisionMaker,
 )
-from fair_mapie.substantive._running.cache import ReplyCache, request_key
+from fair_mapie.substantive._running.cache import ReplyCache
 from fair_mapie.substantive._running.design import Design
+from fair_mapie.substantive._running.keys import former_keys, request_key
 
 
 class Requests:
-    """The requests of a study: each trial's key, and those that have no reply yet."""
+    """The requests of a study. Building this prepares them all, and sends none.
+
+    `pending` maps each key without a reply to the repeat, row and arm of one trial
+    that needs it.
+    """
 
     def __init__(self, design: Design, maker: DecisionMaker, cache: ReplyCache) -> None:
         if isinstance(maker, SimulatedDecisionMaker):
-            groups = [design.groups.keys[code] for code in design.groups.codes]
-            cases = map(Case, range(len(groups)), design.y.tolist(), groups)
-            design = replace(design, items=list(cases))
-        self._design, self._maker, self._cache = design, maker, cache
+            design = replace(design, items=_simulated_cases(design))
+        self._design = design
+        self._maker = maker
+        self._cache = cache
         # Only keys are held, as the images of a whole study may not fit in memory.
-        self._keys: list[str] = []
+        self._trial_keys: list[str] = []
         self._former_keys: dict[str, str] = {}
         self.pending: dict[str, tuple[int, int, str]] = {}
         for repeat, row, arm in design.trials():
-            with _naming_trial(row, arm):
-                request, key = self._prepare(repeat, row, arm)
-            self._keys.append(key)
-            if cache.get(key) is None and not self._has_former_key(
-                request, repeat, key
-            ):
-                self.pending[key] = repeat, row, arm
+            self._add_trial(repeat, row, arm)
         if self.pending:
             cache.check_can_keep()
 
@@ -55,69 +53,87 @@ class Requests:
         keys = [key for key in self.pending if self._cache.get(key) is None]
         with tqdm(total=len(keys), unit="request", disable=not progress) as bar:
             if max_concurrency > 1:
-                _in_threads(self._ask, keys, max_concurrency, bar.update)
-                return
-            for key in keys:
-                self._ask(key)
-                bar.update()
+                _ask_in_threads(self._ask, keys, max_concurrency, bar.update)
+            else:
+                for key in keys:
+                    self._ask(key)
+                    bar.update()
 
     def replies(self) -> list[str]:
         """Return each trial's reply, once all are sent."""
-        return [self._reply(key) for key in self._keys]
+        return [self._read_reply(key) for key in self._trial_keys]
 
     def first_copies(self) -> Ints:
         """Return for each item the first one that is asked in the very same way."""
-        n_arms, n_items = len(self._design.arms), len(self._design.items)
-        first: dict[str, int] = {}
-        unaided = self._keys[: n_items * n_arms : n_arms]
-        return np.array([first.setdefault(key, row) for row, key in enumerate(unaided)])
+        n_arms = len(self._design.arms)
+        first_row_by_key: dict[str, int] = {}
+        first_copies = []
+        for row in range(len(self._design.items)):
+            # In the first repeat, each item's trials start with control.
+            control_key = self._trial_keys[row * n_arms]
+            if control_key not in first_row_by_key:
+                first_row_by_key[control_key] = row
+            first_copies.append(first_row_by_key[control_key])
+        return np.array(first_copies)
+
+    def _add_trial(self, repeat: int, row: int, arm: str) -> None:
+        """Note the trial's key, and whether its request must still be sent."""
+        with _naming_trial(row, arm):
+            request, key = self._prepare(repeat, row, arm)
+        self._trial_keys.append(key)
+        if self._cache.get(key) is not None:
+            return
+        for former_key in former_keys(self._maker, request, repeat):
+            if self._cache.get(former_key) is not None:
+                self._former_keys[key] = former_key
+                return
+        self.pending[key] = (repeat, row, arm)
 
     def _prepare(self, repeat: int, row: int, arm: str) -> tuple[Any, str]:
         """Return a trial's request and its key."""
-        maker = self._maker
-        request = maker.prepare(self._design.question(repeat, row, arm))
-        if isinstance(maker, LLMDecisionMaker):
-            return request, request_key(maker, maker.identify(request), repeat)
-        return request, request_key(maker, request, repeat)
-
-    def _has_former_key(self, request: Any, repeat: int, key: str) -> bool:
-        """Look under the digest of the whole request, as the first release keyed it."""
-        forms = [request]
-        if isinstance(self._maker, LLMDecisionMaker):
-            # A study that stopped at a time-out is often resumed with one of its own.
-            options = {k: v for k, v in request["options"].items() if k != "timeout"}
-            if len(options) < len(request["options"]):
-                forms.append({**request, "options": options})
-        for form in forms:
-            with suppress(TypeError):  # That release refused what JSON can't hold.
-                former = request_key(self._maker, form, repeat)
-                if former != key and self._cache.get(former) is not None:
-                    self._former_keys[key] = former
-                    return True
-        return False
-
-    def _reply(self, key: str) -> str:
-        for place in key, self._former_keys.get(key, key):
-            if (reply := self._cache.get(place)) is not None:
-                return reply
-        raise RuntimeError("The cache lost replies during the study. Run it again.")
+        question = self._design.question(repeat, row, arm)
+        request = self._maker.prepare(question)
+        return request, request_key(self._maker, request, repeat)
 
     def _ask(self, key: str) -> None:
         repeat, row, arm = self.pending[key]
         with _naming_trial(row, arm):
-            request, found = self._prepare(repeat, row, arm)
-            if found != key:
+            request, key_now = self._prepare(repeat, row, arm)
+            if key_now != key:
                 raise RuntimeError(
                     "The request changed after it was counted. `prepare` must return "
                     "the same on every call, and items must not change during a study."
                 )
-            reply: object = self._maker.answer(request)
-            if not isinstance(reply, str | Real | np.bool_) or pd.isna(reply):
-                raise TypeError(
-                    "A decision maker's `answer` must return a text or a number, and "
-                    f"raise if it has none; got {reply!r:.100}."
-                )
+            reply = self._maker.answer(request)
+            _check_reply(reply)
         self._cache.put({key: str(reply)})
+
+    def _read_reply(self, key: str) -> str:
+        reply = self._cache.get(key)
+        if reply is None and key in self._former_keys:
+            # In a read-only file, the reply couldn't move to its new key.
+            reply = self._cache.get(self._former_keys[key])
+        if reply is None:
+            raise RuntimeError("The cache lost replies during the study. Run it again.")
+        return reply
+
+
+def _simulated_cases(design: Design) -> list[Case]:
+    """Return what a simulation gets in place of each item, which it can't read."""
+    cases = []
+    for row, label_position in enumerate(design.y.tolist()):
+        group = design.groups.keys[design.groups.codes[row]]
+        cases.append(Case(row, label_position, group))
+    return cases
+
+
+def _check_reply(reply: object) -> None:
+    """Refuse None, NaN and the like, which the cache would keep as a wrong answer."""
+    if not isinstance(reply, str | Real | np.bool_) or pd.isna(reply):
+        raise TypeError(
+            "A decision maker's `answer` must return a text or a number, and raise if "
+            f"it has none; got {reply!r:.100}."
+        )
 
 
 @contextmanager
@@ -129,7 +145,7 @@ def _naming_trial(row: int, arm: str) -> Iterator[None]:
         raise
 
 
-def _in_threads(
+def _ask_in_threads(
     ask: Callable[[str], None],
     keys: Iterable[str],
     n_threads: int,
@@ -142,13 +158,17 @@ def _in_threads(
             if not stopped.is_set():
                 ask(key)
         except BaseException:
+            # At once, or this thread would start another request before the main
+            # thread hears of the failure.
             stopped.set()
             raise
 
     with ThreadPoolExecutor(n_threads) as pool:
         try:
-            for done in as_completed(pool.submit(ask_unless_stopped, k) for k in keys):
-                done.result()
+            futures = [pool.submit(ask_unless_stopped, key) for key in keys]
+            for future in as_completed(futures):
+                future.result()  # Raises the thread's error, if it had one.
                 advance()
         finally:
+            # The pool runs its whole queue before it closes, even after Ctrl-C.
             stopped.set()

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from contextlib import closing
 from numbers import Integral
 
-import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 
-from fair_mapie._typing import Data, Ints
+from fair_mapie._typing import Data
 from fair_mapie.substantive._decision_makers.protocol import (
     DecisionMaker,
     check_decision_maker,
 )
 from fair_mapie.substantive._decision_makers.simulated import SimulatedDecisionMaker
 from fair_mapie.substantive._running.cache import CachePath, ReplyCache
-from fair_mapie.substantive._running.design import Design, read_design
-from fair_mapie.substantive._running.matching import INVALID, LabelMatcher, Parser
+from fair_mapie.substantive._running.design import read_design
+from fair_mapie.substantive._running.matching import LabelMatcher, Parser
 from fair_mapie.substantive._running.requests import Requests
+from fair_mapie.substantive._running.table import tabulate
 
 
 def run_study(
@@ -128,12 +128,14 @@ def run_study(
     design = read_design(
         items, y_true, sets, sensitive_features, labels, coverage, difficulty, repeats
     )
+    # Built first, so that it refuses labels before a request is paid for.
     matcher = LabelMatcher(design.labels, parser)
     with closing(ReplyCache(cache)) as store:
         requests = Requests(design, decision_maker, store)
         requests.send(max_concurrency, progress)
         replies = requests.replies()
-    trials = _tabulate(design, replies, matcher.match_all(replies))
+    answers = matcher.match_all(replies)
+    trials = tabulate(design, replies, answers)
     trials["simulated"] = isinstance(decision_maker, SimulatedDecisionMaker)
     trials["first_copy"] = requests.first_copies()[trials["item"]]
     _warn_of_invalid_replies(trials)
@@ -184,48 +186,18 @@ def count_requests(
         items, y_true, sets, sensitive_features, labels, coverage, difficulty, repeats
     )
     with closing(ReplyCache(cache)) as store:
-        return len(Requests(design, decision_maker, store).pending)
-
-
-def _tabulate(design: Design, replies: list[str], answers: Ints) -> pd.DataFrame:
-    shape = design.repeats, len(design.items), len(design.arms)
-    repeat, row, arm = np.indices(shape).reshape(3, -1)
-    truth, valid, unaided = design.y[row], answers != INVALID, arm == 0
-    treated = list(design.masks.values())
-    masks = np.stack([np.zeros_like(treated[0]), *treated])
-    labels = pd.Series(design.labels)
-    # Nullable types keep integer labels whole beside the gaps of invalid replies.
-    named = labels.convert_dtypes().array
-    keys = design.groups.keys
-    groups = pd.Series(keys)
-    if design.groups.orders and len(design.groups.names) == 1:
-        groups = groups.astype(pd.CategoricalDtype(keys, ordered=True))
-    return pd.DataFrame(
-        {
-            "item": row,
-            "arm": pd.Series(design.arms).array[arm],
-            "repeat": repeat,
-            "group": groups.array[design.groups.codes[row]],
-            "label": labels.array[truth],
-            "difficulty": design.difficulty[row],
-            "set_size": pd.arrays.IntegerArray(masks.sum(axis=2)[arm, row], unaided),
-            "covered": pd.arrays.IntegerArray(1 * masks[arm, row, truth], unaided),
-            "reply": replies,
-            "answer": named.take(answers, allow_fill=True),
-            "correct": 1 * (answers == truth),
-            "adopted": 1 * (valid & masks[arm, row, answers]),
-            "invalid": 1 * ~valid,
-        }
-    )
+        requests = Requests(design, decision_maker, store)
+    return len(requests.pending)
 
 
 def _warn_of_invalid_replies(trials: pd.DataFrame) -> None:
     counts = trials.groupby("arm", sort=False)["invalid"].sum()
     if counts.any():
+        n_per_arm = len(trials) // len(counts)
         by_arm = ", ".join(f"{n} in {arm!r}" for arm, n in counts.items())
         warnings.warn(
-            f"Of {len(trials) // len(counts)} replies in each arm, some give no label "
-            f"as their answer, and count as wrong: {by_arm}. Read them with "
+            f"Of {n_per_arm} replies in each arm, some give no label as their answer, "
+            f"and count as wrong: {by_arm}. Read them with "
             "trials.query('invalid == 1')['reply']. To accept another form of answer, "
             "pass `parser`.",
             stacklevel=3,
