@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fair_mapie.substantive import LocalModelDecisionMaker, Question, count_requests
-from fair_mapie.substantive._decision_makers import label_scoring as scoring
+from fair_mapie.substantive._decision_makers import label_scoring, model_files, tokens
 from tests.substantive.pets import N_REQUESTS, run, study
 
 pytestmark = pytest.mark.local_model
@@ -68,8 +68,8 @@ def test_the_answer_is_the_most_probable_whole_label(name, monkeypatch):
         scored.append(log_probability(self, label))
         return scored[-1]
 
-    log_probability = scoring._Reply.log_probability
-    monkeypatch.setattr(scoring._Reply, "log_probability", spy)
+    log_probability = label_scoring._ReplyScorer.log_probability
+    monkeypatch.setattr(label_scoring._ReplyScorer, "log_probability", spy)
     maker = LocalModelDecisionMaker(name, task="What is it?")
     for item in ITEMS:
         request, scored = maker.prepare(Question(item, LABELS, LABELS[1:], 0.9)), []
@@ -104,7 +104,7 @@ def test_a_study_runs_from_a_folder_and_new_weights_are_asked_anew(tmp_path):
 
 @pytest.mark.parametrize(("name", "limit"), [(T5, 512), (GPT2, 1024)])
 def test_a_prompt_that_is_too_long_stops_the_study_first(name, limit, monkeypatch):
-    monkeypatch.delattr(scoring, "_load_model")
+    monkeypatch.delattr(label_scoring, "load_model")
     with pytest.raises(ValueError, match=f"reads at most {limit}") as caught:
         run(LocalModelDecisionMaker(name), items=[*"abcde", "cat " * limit])
     assert "item 5" in caught.value.__notes__[0]
@@ -112,8 +112,8 @@ def test_a_prompt_that_is_too_long_stops_the_study_first(name, limit, monkeypatc
 
 @pytest.mark.parametrize(("name", "token"), [(T5, "</s>"), (CHAT, "<|im_end|>")])
 def test_users_text_is_never_a_control_token(name, token):
-    files = scoring.ModelFiles(name, ())
-    plain, marked = (scoring.encode(files, f"a {text} b", "xy") for text in ("", token))
+    files = model_files.ModelFiles(name, ())
+    plain, marked = (tokens.encode(files, f"a {text} b", "xy") for text in ("", token))
     (end,) = plain.endings
     assert marked.prompt.count(end) == plain.prompt.count(end)
 
@@ -135,5 +135,5 @@ def test_new_weights_behind_a_name_are_asked_anew(monkeypatch):
     maker, question = LocalModelDecisionMaker(T5), Question("x", ("cat", "dog"))
     before = maker.prepare(question)
     assert re.fullmatch("[0-9a-f]{40}", *before["model"].version)
-    monkeypatch.setattr(scoring, "_find_commit", lambda name: "later")
+    monkeypatch.setattr(model_files, "_find_commit", lambda name: "later")
     assert maker.prepare(question) != before

@@ -22,24 +22,23 @@ _FILTER_MESSAGE = re.compile(
 
 def read_reply(completion: Any) -> str | None:
     """Return the reply in a response of status 200, or None if the server failed."""
-    # The client doesn't validate responses, so any part may be absent.
-    choice = (_get(completion, "choices") or [None])[0]
-    if error := _get(completion, "error") or _get(choice, "error"):
+    choices = _get(completion, "choices")
+    choice = choices[0] if choices else None
+    error = _get(completion, "error") or _get(choice, "error")
+    if error:
         return read_filtered(error)
+
     message = _get(choice, "message")
-    reason = str(_get(choice, "finish_reason") or "").lower()
-    if reason in _FAULTS or (reason in _FINISHED and message is None):
+    finish_reason = str(_get(choice, "finish_reason") or "").lower()
+    finished = finish_reason in _FINISHED
+    if finish_reason in _FAULTS or (finished and message is None):
         return None
-    content = _get(message, "content")
-    text = _join(content, "text") if isinstance(content, list) else str(content or "")
-    refusal = _join(content, "refusal") if isinstance(content, list) else ""
-    if refusal := refusal or _get(message, "refusal"):
+
+    refusal = _read_refusal(message)
+    if refusal:
         return f"{refusal}{REFUSED}"
-    # A server that waits in vain for "</think>" files the whole reply as reasoning.
-    text = (
-        text or _get(message, "reasoning_content") or _get(message, "reasoning") or ""
-    )
-    return text if reason in _FINISHED else text + CUT_OFF
+    text = _read_text(message)
+    return text if finished else text + CUT_OFF
 
 
 def read_filtered(error: Any) -> str | None:
@@ -48,17 +47,51 @@ def read_filtered(error: Any) -> str | None:
     Other errors, such as a wrong key, have the same statuses but must stop the study.
     The server's own words aren't kept, as they may quote the item.
     """
-    filtered = (
-        str(_get(error, "code")) in _FILTER_CODES
-        or _get(_get(error, "metadata"), "flagged_input") is not None
-        or _FILTER_MESSAGE.search(str(_get(error, "message")))
-    )
-    return f"The server filtered the prompt.{REFUSED}" if filtered else None
+    has_filter_code = str(_get(error, "code")) in _FILTER_CODES
+    metadata = _get(error, "metadata")
+    has_flagged_input = _get(metadata, "flagged_input") is not None
+    mentions_filter = _FILTER_MESSAGE.search(str(_get(error, "message")))
+    if has_filter_code or has_flagged_input or mentions_filter:
+        return f"The server filtered the prompt.{REFUSED}"
+    return None
 
 
-def _join(parts: list[Any], kind: str) -> str:
-    return "".join(_get(p, kind) or "" for p in parts if _get(p, "type") == kind)
+def _read_refusal(message: Any) -> str | None:
+    """Return the model's refusal, which is a part of the content or beside it."""
+    content = _get(message, "content")
+    if isinstance(content, list):
+        refusal = _join_parts(content, "refusal")
+        if refusal:
+            return refusal
+    return _get(message, "refusal")
+
+
+def _read_text(message: Any) -> str:
+    content = _get(message, "content")
+    if isinstance(content, list):
+        text = _join_parts(content, "text")
+    else:
+        text = str(content or "")
+    if text:
+        return text
+    # A server that waits in vain for "</think>" files the whole reply as reasoning.
+    return _get(message, "reasoning_content") or _get(message, "reasoning") or ""
+
+
+def _join_parts(parts: list[Any], kind: str) -> str:
+    """Join the parts of one type. Each holds its words under the name of that type."""
+    texts = []
+    for part in parts:
+        if _get(part, "type") == kind:
+            texts.append(_get(part, kind) or "")
+    return "".join(texts)
 
 
 def _get(part: Any, name: str) -> Any:
-    return part.get(name) if isinstance(part, Mapping) else getattr(part, name, None)
+    """Return a field, or None if it or the part itself is absent.
+
+    The client doesn't validate responses, and leaves what it doesn't know as dicts.
+    """
+    if isinstance(part, Mapping):
+        return part.get(name)
+    return getattr(part, name, None)

@@ -1,32 +1,20 @@
-"""One item as text and attachments, in the form that chat servers take."""
+"""One item as the text of a prompt, with its images and recordings set aside."""
 
 from __future__ import annotations
 
-import base64
-import io
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from fair_mapie.substantive._decision_makers.attachments import attach, is_media
+
 if TYPE_CHECKING:
     from openai.types.chat import ChatCompletionContentPartParam as Part
 
-_IMAGES = {
-    "png": rb"\x89PNG",
-    "jpeg": rb"\xff\xd8\xff",
-    "gif": rb"GIF8",
-    "webp": rb"RIFF....WEBP",
-}
-_RECORDINGS: dict[Literal["wav", "mp3"], bytes] = {
-    "wav": rb"RIFF....WAVE",
-    "mp3": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
-}
-_PNG_MODES = {"1", "L", "LA", "I", "I;16", "I;16B", "P", "RGB", "RGBA"}
 _MEDIA_SUFFIX = re.compile(r"\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg)$", re.I)
 
 
@@ -34,31 +22,40 @@ def render_item(item: Any) -> tuple[str, list[Part]]:
     """Return the item's text, and its images and recordings."""
     attachments: list[Part] = []
     if isinstance(item, Mapping):
-        lines = [f"{name}: {_render(v, attachments)}" for name, v in item.items()]
+        lines = []
+        for name, value in item.items():
+            text = _render_value(value, attachments)
+            lines.append(f"{name}: {text}")
         return "\n".join(lines), attachments
-    if not isinstance(item, str) and not _is_media(item):
+    if not isinstance(item, str) and not is_media(item):
         raise TypeError(
             "An item must be a text, a table row with column names, or an image or "
             f"recording (a Path, bytes or a PIL image); got {type(item).__name__}. "
             "Wrap features in a DataFrame, and pixels in PIL.Image.fromarray."
         )
-    return _render(item, attachments), attachments
+    text = _render_value(item, attachments)
+    return text, attachments
 
 
-def _render(value: Any, attachments: list[Part]) -> str:
-    if _is_media(value):
-        attachments.append(_attach(value))
-        kind = "image" if attachments[-1]["type"] == "image_url" else "recording"
+def _render_value(value: Any, attachments: list[Part]) -> str:
+    """Return a value's text. An image or a recording is added to `attachments`."""
+    if is_media(value):
+        attachment = attach(value)
+        attachments.append(attachment)
+        kind = "image" if attachment["type"] == "image_url" else "recording"
         return f"(the attached {kind})"
     if isinstance(value, str):
         _check_not_file_name(value)
-    elif not pd.api.types.is_scalar(value):
+        return str(value)
+    if not pd.api.types.is_scalar(value):
         _check_holds_no_file(value)
-        # NumPy would shorten a long array to "...".
-        return str(value.tolist() if isinstance(value, np.ndarray) else value)
-    elif pd.isna(value):
+        if isinstance(value, np.ndarray):
+            # NumPy would shorten a long array to "...".
+            return str(value.tolist())
+        return str(value)
+    if pd.isna(value):
         return "(missing)"
-    elif isinstance(value, float | np.floating):
+    if isinstance(value, float | np.floating):
         return _render_float(float(value))
     return str(value)
 
@@ -66,13 +63,20 @@ def _render(value: Any, attachments: list[Part]) -> str:
 def _render_float(value: float) -> str:
     """Write 37.0 as 37, and a float32's 0.1 without the digits that widening adds."""
     with np.errstate(over="ignore"):
-        narrow = np.float32(value)
-    exact = float(narrow) == value and not value.is_integer()
-    return np.format_float_positional(narrow if exact else value, trim="-")
+        as_float32 = np.float32(value)
+    fits_float32 = float(as_float32) == value
+    # A float32's shortest form would round the last digits of a large whole number.
+    if fits_float32 and not value.is_integer():
+        return np.format_float_positional(as_float32, trim="-")
+    return np.format_float_positional(value, trim="-")
 
 
 def _check_not_file_name(text: str) -> None:
-    if _MEDIA_SUFFIX.search(text) and (len(text.split()) == 1 or os.path.isfile(text)):
+    if not _MEDIA_SUFFIX.search(text):
+        return
+    # A sentence may end in a file's name, and is text all the same.
+    is_one_word = len(text.split()) == 1
+    if is_one_word or os.path.isfile(text):
         raise ValueError(
             f"The item holds {text!r}, a file name that would be sent as text and may "
             "give the label away. Pass a pathlib.Path to send the file's content, or "
@@ -82,7 +86,7 @@ def _check_not_file_name(text: str) -> None:
 
 def _check_holds_no_file(value: Any) -> None:
     """Refuse files within a cell's list or dict, which is shown as it prints."""
-    if _is_media(value):
+    if is_media(value):
         raise ValueError(
             "The item has a file inside a list or a dict. It would be sent as text, "
             "with any name, which may give the label away. Give each image or "
@@ -92,46 +96,8 @@ def _check_holds_no_file(value: Any) -> None:
         _check_not_file_name(value)
     elif isinstance(value, np.ndarray):
         _check_holds_no_file(value.tolist())
-    elif isinstance(value, Mapping | list | tuple | set | pd.Series):
-        for part in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, Mapping):
+        _check_holds_no_file(list(value.values()))
+    elif isinstance(value, list | tuple | set | pd.Series):
+        for part in value:
             _check_holds_no_file(part)
-
-
-def _is_media(value: object) -> bool:
-    return isinstance(value, bytes | os.PathLike) or hasattr(value, "getpixel")
-
-
-def _attach(source: Any) -> Part:
-    content = _read(source)
-    data = base64.b64encode(content).decode()
-    for image, signature in _IMAGES.items():
-        if re.match(signature, content, re.DOTALL):
-            url = f"data:image/{image};base64,{data}"
-            return {"type": "image_url", "image_url": {"url": url}}
-    for audio, signature in _RECORDINGS.items():
-        if re.match(signature, content, re.DOTALL):
-            return {
-                "type": "input_audio",
-                "input_audio": {"data": data, "format": audio},
-            }
-    raise ValueError(
-        f"The item's file, which starts with {content[:12]!r}, is not PNG, JPEG, GIF, "
-        "WebP, WAV or MP3. Convert it to one of those, or pass text as a str."
-    )
-
-
-def _read(source: Any) -> bytes:
-    if isinstance(source, bytes):
-        return source
-    if isinstance(source, os.PathLike):
-        return Path(source).read_bytes()
-    from PIL import ImageOps
-
-    # PNG drops a photo's note of its rotation, and can't hold every colour space.
-    image = ImageOps.exif_transpose(source)
-    if image.mode not in _PNG_MODES:
-        image = image.convert("RGB")
-        image.info.pop("icc_profile", None)
-    buffer = io.BytesIO()
-    image.save(buffer, format="PNG")
-    return buffer.getvalue()

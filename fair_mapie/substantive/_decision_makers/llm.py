@@ -23,11 +23,14 @@ if TYPE_CHECKING:
 
 # Headers and query parameters that prove who asks, or describe the client's software.
 # Any other may choose the deployment.
-_NO_BEARING = re.compile(
+_IRRELEVANT_TO_ANSWER = re.compile(
     r"accept|content-type|user-agent|x-stainless-.*|key"
     r"|.*(auth|authorization|(api|access|subscription)[-_]?key|token|secret|cookie)"
 )
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8
+_RESERVED_OPTIONS = {"messages", "model", "n", "stream"}
+# Seconds to wait before a retry. The pause doubles from one to the next.
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 8
 
 
 @dataclass(frozen=True)
@@ -98,9 +101,10 @@ class LLMDecisionMaker(Prompter):
                 f"{type(self._client).__name__}. For parallel requests, pass "
                 "max_concurrency to run_study."
             )
-        if taken := {"messages", "model", "n", "stream"} & set(self.request_options):
+        reserved = sorted(_RESERVED_OPTIONS.intersection(self.request_options))
+        if reserved:
             raise ValueError(
-                f"request_options can't set {preview(sorted(taken))}: a study asks "
+                f"request_options can't set {preview(reserved)}: a study asks "
                 "`model` for one whole reply to each prompt. Leave that out."
             )
         if self.constrain and "response_format" in self.request_options:
@@ -122,15 +126,17 @@ class LLMDecisionMaker(Prompter):
         request : dict
             The ``server``, ``model``, ``messages`` and ``options``.
         """
-        text, attachments, labels = write_prompt(self, question, "\n")
-        parts = [*attachments, {"type": "text", "text": text}]
+        prompt = write_prompt(self, question, separator="\n")
+        content: str | list[Any] = prompt.text
+        if prompt.attachments:
+            content = [*prompt.attachments, {"type": "text", "text": prompt.text}]
         options = dict(sorted(self.request_options.items()))
         if self.constrain:
-            options["response_format"] = _one_of(labels)
+            options["response_format"] = _format_for_one_label(prompt.labels)
         return {
             "server": str(self._client.base_url),
             "model": self.model,
-            "messages": [{"role": "user", "content": parts if attachments else text}],
+            "messages": [{"role": "user", "content": content}],
             "options": options,
         }
 
@@ -148,13 +154,15 @@ class LLMDecisionMaker(Prompter):
             The request without its time-out, its credentials and the order of its
             options, and with the client's other headers and query parameters.
         """
-        client, options = self._client, dict(request["options"])
+        options = dict(request["options"])
         options.pop("timeout", None)
-        headers = _routing(client.default_headers, options.pop("extra_headers", None))
-        query = _routing(client.default_query, options.pop("extra_query", None))
-        # Read back first, since keys that mix text and numbers can't be sorted.
-        plain = json.loads(json.dumps(options, default=to_plain))
-        settings = json.dumps([plain, headers, query], sort_keys=True)
+        extra_headers = options.pop("extra_headers", None)
+        extra_query = options.pop("extra_query", None)
+        headers = _routing_fields(self._client.default_headers, extra_headers)
+        query = _routing_fields(self._client.default_query, extra_query)
+        # Keys that mix text and numbers can't be sorted. JSON turns them all into text.
+        options = json.loads(json.dumps(options, default=to_plain))
+        settings = json.dumps([options, headers, query], sort_keys=True)
         return {**request, "options": settings}
 
     def answer(self, request: Mapping[str, Any]) -> str:
@@ -175,8 +183,9 @@ class LLMDecisionMaker(Prompter):
 
         # The client retries by status, and so misses a fault inside a 200 response.
         for attempt in range(1 + self._client.max_retries):
-            if attempt:
-                time.sleep(min(_FIRST_PAUSE * 2 ** (attempt - 1), _LONGEST_PAUSE))
+            if attempt > 0:
+                pause = _FIRST_PAUSE * 2 ** (attempt - 1)
+                time.sleep(min(pause, _LONGEST_PAUSE))
             try:
                 completion = self._client.chat.completions.create(
                     model=request["model"],
@@ -184,10 +193,12 @@ class LLMDecisionMaker(Prompter):
                     **request["options"],
                 )
             except (BadRequestError, PermissionDeniedError) as error:
-                if refusal := read_filtered(error.body):
-                    return refusal
-                raise
-            if (reply := read_reply(completion)) is not None:
+                refusal = read_filtered(error.body)
+                if refusal is None:
+                    raise
+                return refusal
+            reply = read_reply(completion)
+            if reply is not None:
                 return reply
         raise RuntimeError(f"The server sent no finished reply: {completion!r:.500}")
 
@@ -196,6 +207,7 @@ class LLMDecisionMaker(Prompter):
         return self.client() if callable(self.client) else self.client
 
     def __deepcopy__(self, memo: object) -> Self:
+        # scikit-learn's `clone` copies deeply, but a client's connections can't be.
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -206,22 +218,31 @@ class LLMDecisionMaker(Prompter):
                 "needs. Give LLMDecisionMaker a function that makes one, such as "
                 "client=functools.partial(OpenAI, base_url=...)."
             )
-        return {name: v for name, v in vars(self).items() if name != "_client"}
+        state = dict(vars(self))
+        state.pop("_client", None)
+        return state
 
 
-def _routing(defaults: Mapping[str, Any], extra: Any) -> dict[str, str]:
+def _routing_fields(
+    defaults: Mapping[str, Any], extra: Mapping[str, Any] | None
+) -> dict[str, str]:
     """Merge headers, or query parameters, and keep those that may choose a model."""
     from openai import Omit
 
-    merged = {k.lower(): v for k, v in [*defaults.items(), *(extra or {}).items()]}
+    merged = {}
+    for fields in (defaults, extra or {}):
+        for name, value in fields.items():
+            merged[name.lower()] = value
+    # `Omit` marks a field that the client doesn't send.
     return {
         name: str(value)
         for name, value in merged.items()
-        if not isinstance(value, Omit) and not _NO_BEARING.fullmatch(name)
+        if not isinstance(value, Omit) and not _IRRELEVANT_TO_ANSWER.fullmatch(name)
     }
 
 
-def _one_of(labels: list[str]) -> dict[str, Any]:
+def _format_for_one_label(labels: list[str]) -> dict[str, Any]:
+    """Return the `response_format` that allows only ``{"label": <one of labels>}``."""
     schema = {
         "type": "object",
         "properties": {"label": {"type": "string", "enum": labels}},

@@ -5,14 +5,11 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from fair_mapie.substantive._decision_makers.label_scoring import (
-    ModelFiles,
-    choose_label,
-    encode,
-    find_files,
-)
+from fair_mapie.substantive._decision_makers.label_scoring import choose_label
+from fair_mapie.substantive._decision_makers.model_files import ModelFiles, find_files
 from fair_mapie.substantive._decision_makers.prompts import Prompter, write_prompt
 from fair_mapie.substantive._decision_makers.protocol import Question
+from fair_mapie.substantive._decision_makers.tokens import encode
 
 _CONTROL_TEMPLATE = """\
 {item}
@@ -93,8 +90,8 @@ class LocalModelDecisionMaker(Prompter):
         request : dict
             The ``model``, its ``dtype``, the ``prompt`` and the ``labels``.
         """
-        prompt, attachments, _ = write_prompt(self, question, ", ")
-        if attachments:
+        prompt = write_prompt(self, question, separator=", ")
+        if prompt.attachments:
             raise ValueError(
                 "LocalModelDecisionMaker reads text only, and the item holds an image "
                 "or a recording. Use LLMDecisionMaker with a server that takes those."
@@ -102,8 +99,13 @@ class LocalModelDecisionMaker(Prompter):
         files = find_files(self.model)
         labels = [str(label) for label in question.labels]
         # Only to refuse what the model can't read, before anything is asked.
-        encode(files, prompt, labels)
-        return {"model": files, "dtype": self.dtype, "prompt": prompt, "labels": labels}
+        encode(files, prompt.text, labels)
+        return {
+            "model": files,
+            "dtype": self.dtype,
+            "prompt": prompt.text,
+            "labels": labels,
+        }
 
     def answer(self, request: Mapping[str, Any]) -> str:
         """Find the most probable label.
@@ -118,6 +120,8 @@ class LocalModelDecisionMaker(Prompter):
         reply : str
             The label, as text.
         """
-        files, labels = ModelFiles(*request["model"]), request["labels"]
+        files = ModelFiles(*request["model"])
+        labels = request["labels"]
         tokens = encode(files, request["prompt"], labels)
-        return labels[choose_label(files, request["dtype"], self.device, tokens)]
+        position = choose_label(files, request["dtype"], self.device, tokens)
+        return labels[position]

@@ -57,8 +57,18 @@ class Prompter:
 
     def __post_init__(self) -> None:
         check_scalar(self.random_state, "random_state", Integral)
-        _check_template(self.control_template, "control_template", treated=False)
-        _check_template(self.set_template, "set_template", treated=True)
+        _check_template(
+            self.control_template,
+            "control_template",
+            needed={"item"},
+            optional={"task", "labels"},
+        )
+        _check_template(
+            self.set_template,
+            "set_template",
+            needed={"item", "prediction_set"},
+            optional={"task", "labels", "coverage"},
+        )
 
 
 class Prompt(NamedTuple):
@@ -77,26 +87,29 @@ def write_prompt(settings: Prompter, question: Question, separator: str) -> Prom
         # By content, not position: adding or dropping items keeps the rest cached.
         source = [int(settings.random_state), question.repeat, item, attachments]
         seed = hashlib.sha256(json.dumps(source).encode()).hexdigest()
-    template, labels = settings.control_template, _order(question.labels, seed)
+    labels = _list_labels(question.labels, seed)
+
     fields = {"task": settings.task, "item": item, "labels": separator.join(labels)}
-    if question.prediction_set is not None:
-        template, shown = settings.set_template, _order(question.prediction_set, seed)
-        fields["prediction_set"] = separator.join(shown) or "(empty)"
+    if question.prediction_set is None:
+        template = settings.control_template
+    else:
+        template = settings.set_template
+        in_set = _list_labels(question.prediction_set, seed)
+        fields["prediction_set"] = separator.join(in_set) or "(empty)"
     if question.coverage is not None:
-        fields["coverage"] = _percent(question.coverage)
+        fields["coverage"] = _as_percentage(question.coverage)
     # Braces in the values stay text: `format` makes one pass.
     return Prompt(template.format(**fields), attachments, labels)
 
 
-def _check_template(template: str, name: str, *, treated: bool) -> None:
+def _check_template(
+    template: str, name: str, *, needed: set[str], optional: set[str]
+) -> None:
     """Refuse a template that hides the item or the set, or has an unknown field."""
-    needed = {"item", "prediction_set"} if treated else {"item"}
-    optional = {"task", "labels", "coverage"} if treated else {"task", "labels"}
-    try:
-        fields = {found for _, found, _, _ in Formatter().parse(template)} - {None}
-    except ValueError:
-        fields = set()
-    if not needed <= fields <= needed | optional:
+    fields = _find_fields(template)
+    missing = needed - fields
+    unknown = fields - needed - optional
+    if missing or unknown:
         raise ValueError(
             f"{name} must have the fields {preview(sorted(needed))} in braces, and may "
             f"have only {preview(sorted(optional))} besides. Double any brace that is "
@@ -104,7 +117,17 @@ def _check_template(template: str, name: str, *, treated: bool) -> None:
         )
 
 
-def _order(labels: Iterable[object], seed: str | None) -> list[str]:
+def _find_fields(template: str) -> set[str]:
+    """Return the names in braces. With unmatched braces, a template has none."""
+    try:
+        pieces = list(Formatter().parse(template))
+    except ValueError:
+        return set()
+    return {name for _, name, _, _ in pieces if name is not None}
+
+
+def _list_labels(labels: Iterable[object], seed: str | None) -> list[str]:
+    """Return the labels as text, shuffled if there is a seed."""
     names = [str(label) for label in labels]
     if seed is not None:
         # Sorting by digest gives a set the order of the full list, and stays the same
@@ -113,6 +136,8 @@ def _order(labels: Iterable[object], seed: str | None) -> list[str]:
     return names
 
 
-def _percent(coverage: float) -> str:
+def _as_percentage(coverage: float) -> str:
     """Round down, so that the prompt never claims more than the method does."""
-    return f"{math.floor(round(coverage * 1000, 3)) / 10:g}%"
+    # Rounding first keeps a float's last-bit error from costing a tenth of a percent.
+    per_mille = round(coverage * 1000, 3)
+    return f"{math.floor(per_mille) / 10:g}%"

@@ -66,9 +66,9 @@ class SimulatedDecisionMaker:
         consistency: float = 0.5,
         random_state: Seed = None,
     ) -> None:
-        for value in skill.values() if isinstance(skill, Mapping) else [skill]:
+        for value in _all_values(skill):
             check_real(value, "skill", 0, 1)
-        for value in reliance.values() if isinstance(reliance, Mapping) else [reliance]:
+        for value in _all_values(reliance):
             check_real(value, "reliance", 0)
         check_real(consistency, "consistency", 0, 1, closed="left")
         self.skill = skill
@@ -89,17 +89,21 @@ class SimulatedDecisionMaker:
         request : dict
             The labels, their weights and the seeds of the draw.
         """
-        row, truth, group = question.item
+        row, true_position, group = question.item
         skill = _for_group(self.skill, "skill", group)
         reliance = _for_group(self.reliance, "reliance", group)
         # With the true label first, one random number is right or wrong in most arms.
         labels = list(question.labels)
-        labels.insert(0, labels.pop(truth))
+        true_label = labels.pop(true_position)
+        labels.insert(0, true_label)
+
         shown = set(question.prediction_set or ())
         weights = [reliance if label in shown else 1.0 for label in labels]
         weights[0] *= (len(labels) - 1) * skill / (1 - skill)
+
+        # Each draw has its own seed, so no answer depends on the order of asking.
         item_seed = f"{self._seed} {row}"
-        set_seed = question.prediction_set and [str(v) for v in question.prediction_set]
+        set_seed = _spell_set(question.prediction_set)
         return {
             "labels": [str(label) for label in labels],
             "weights": weights,
@@ -125,6 +129,20 @@ class SimulatedDecisionMaker:
         if generator.random() < request["consistency"]:
             generator.seed(request["item_seed"])
         return generator.choices(request["labels"], request["weights"])[0]
+
+
+def _spell_set(prediction_set: tuple[Any, ...] | None) -> str:
+    """Spell a set for a seed. Cached requests hold this text, so it is fixed."""
+    if not prediction_set:
+        # Control is "None", and an empty set is "()".
+        return str(prediction_set)
+    return str([str(label) for label in prediction_set])
+
+
+def _all_values(setting: float | Mapping[Any, float]) -> list[float]:
+    if isinstance(setting, Mapping):
+        return list(setting.values())
+    return [setting]
 
 
 def _for_group(setting: float | Mapping[Any, float], name: str, group: Any) -> float:
