@@ -5,8 +5,11 @@ import pandas as pd
 from fairlearn.datasets import fetch_acs_income
 from sklearn.utils import Bunch
 
-# The data's lowest income is 104, which belongs to the first bracket.
-_EDGES = (104, 9_000, 20_000, 30_000, 38_800, 48_450, 60_000, 75_000, 96_900, 140_000)
+# The data's lowest income, which only names the first bracket.
+_LOWEST_INCOME = 104
+# The highest income in each bracket but the last, which has no limit.
+_UPPER_EDGES = (9_000, 20_000, 30_000, 38_800, 48_450, 60_000, 75_000, 96_900, 140_000)
+# The survey's codes in the column RAC1P. All the others form one group.
 _RACES = {1: "White", 2: "Black", 6: "Asian", 9: "Two or more"}
 
 
@@ -52,13 +55,24 @@ def fetch_acs_income_brackets(
     acs = fetch_acs_income(
         cache=cache, data_home=data_home, as_frame=True, states=states
     )
-    brackets = pd.cut(acs.target, [-np.inf, *_EDGES[1:], np.inf], labels=False)
-    race = acs.data["RAC1P"].astype(float).astype(int).map(_RACES).fillna("Other")
-    starts = [_EDGES[0], *(edge + 1 for edge in _EDGES[1:])]
-    ends = [*(f"to {edge:,}" for edge in _EDGES[1:]), "or more"]
+    edges = [-np.inf, *_UPPER_EDGES, np.inf]
+    brackets = pd.cut(acs.target, edges, labels=False)
+    # By way of float, which also reads a code that is text, such as "1.0".
+    race_codes = acs.data["RAC1P"].astype(float).astype(int)
+    races = race_codes.map(_RACES).fillna("Other")
     return Bunch(
         data=acs.data,
         target=brackets.astype(int).rename("income_bracket"),
-        target_names=[f"{a:,} {b}" for a, b in zip(starts, ends, strict=True)],
-        sensitive_features=race.rename("race_group"),
+        target_names=_bracket_names(),
+        sensitive_features=races.rename("race_group"),
     )
+
+
+def _bracket_names() -> list[str]:
+    names = []
+    lowest = _LOWEST_INCOME
+    for highest in _UPPER_EDGES:
+        names.append(f"{lowest:,} to {highest:,}")
+        lowest = highest + 1
+    names.append(f"{lowest:,} or more")
+    return names
