@@ -59,14 +59,14 @@ class People:
             rows_in_cell=narrow(rows_in_cell)[pair_of],
             rows_in_all=narrow(rows_in_all),
             counts=np.bincount(cells[first], minlength=n_cells),
-            squared_shares=np.bincount(cells[first], shares**2, n_cells),
+            squared_shares=_sum_by_cell(shares**2, cells[first], n_cells),
         )
 
     def weightings(self, cells: Ints) -> list[Weighting]:
         """Return the weightings, given the cell of each score."""
 
         def weigh(weights: Floats, squares: Floats | None = None) -> Weighting:
-            totals = np.bincount(cells, weights, len(self.counts))
+            totals = _sum_by_cell(weights, cells, len(self.counts))
             return Weighting(weights, totals, squares)
 
         return [
@@ -83,8 +83,13 @@ class People:
         """Return how many people with equal numbers of rows each cell is worth."""
         n_rows = np.bincount(cells, minlength=len(self.counts)).astype(np.float64)
         # A person with m rows adds m for each of them, which makes m squared.
-        squares = np.bincount(cells, self.rows_in_cell, len(self.counts))
+        squares = _sum_by_cell(self.rows_in_cell, cells, len(self.counts))
         return effective_counts(self.counts, n_rows, squares)
+
+
+def _sum_by_cell(values: Floats | Ints, cells: Ints, n_cells: int) -> Floats:
+    # Without any cells, `bincount` gives integers.
+    return np.bincount(cells, values, n_cells).astype(np.float64)
 
 
 def narrow(counts: Ints) -> Ints:

@@ -7,9 +7,10 @@ from fair_mapie._core.transform import Transform
 from fair_mapie.partitions._backward import Backward
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._by_group import ByGroup
+from fair_mapie.partitions._by_label import ByGroupAndLabel, ByLabel
 from fair_mapie.partitions._clustered import GroupClustered, LabelClustered
 from fair_mapie.partitions._equal_size.partition import EqualSetSize
-from fair_mapie.partitions._mondrian import ByGroupAndLabel, ByLabel, Marginal
+from fair_mapie.partitions._marginal import Marginal
 
 __all__ = [
     "Backward",

@@ -18,7 +18,7 @@ from fair_mapie._inputs import read_probabilities, row_blocks
 from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.conformity_scores import Ordinal
 from fair_mapie.partitions._caps import CapByRow, Ranks, clip, first_left_out
-from fair_mapie.partitions._mondrian import Marginal
+from fair_mapie.partitions._marginal import Marginal
 from fair_mapie.partitions._wording import AT_THE_BOUND, warn_if_short
 
 _CONSTRAINTS: dict[str, list[Any]] = {

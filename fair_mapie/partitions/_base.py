@@ -245,7 +245,7 @@ class BasePartition(BaseEstimator, ABC):
 
     def _calibrate(self, calibration: Calibration) -> tuple[Rule, ScoreTable]:
         """Return the rule, and the table that set its thresholds."""
-        everyone = np.arange(len(calibration.y))
+        everyone: Ints = np.arange(len(calibration.y))
         has_folds = calibration.folds is not None
         parts = self.split_rows(calibration)
         if parts is None or has_folds:

@@ -72,7 +72,7 @@ class QuantileRegression:
 
     def __getstate__(self) -> dict[str, Any]:
         # These take several times the room of the scores, and are soon found again.
-        state = vars(self) | {"_starting_edges": {}}
+        state: dict[str, Any] = vars(self) | {"_starting_edges": {}}
         state.pop("_running_sums", None)
         return state
 

@@ -26,6 +26,8 @@ def qualify_guarantee(
     text += calibration.condition
     if calibration.folds is None:
         return text
+    if where == AT_THE_BOUND:
+        return f"{text}, from the folds' own models: nothing is proved for their vote"
     if not proved_across_folds:
         return f"{text}: about the level in practice, but nothing is proved"
     worst = ", ".join(f"{max(0, 2 * level - 1):.4g}" for level in calibration.levels)

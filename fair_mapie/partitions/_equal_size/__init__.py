@@ -1,1 +1,1 @@
-"""Equal mean set sizes: the partition, its two transforms, and the gap that stays."""
+"""Equal mean set sizes: the partition, its transforms, and the gap that stays."""

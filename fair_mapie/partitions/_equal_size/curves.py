@@ -1,68 +1,64 @@
-"""From scores to mean set sizes and back, by a curve for each group."""
+"""Equal sizes by a curve for each group, where groups are known and disjoint."""
+
+from typing import Any
 
 import numpy as np
+from scipy.special import expit, logit
 
 from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.ranks import count_below
+from fair_mapie._core.ranks import sort_by_cell
 from fair_mapie._core.rule import Rule
+from fair_mapie._core.transform import ROUNDING
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.conformity_scores._base import TOLERANCE
-from fair_mapie.partitions._equal_size.scale import SizeScale, sample_rows, score_rows
+from fair_mapie.partitions._equal_size.curve import Curve
+from fair_mapie.partitions._equal_size.scale import SizeScale, thresholds_by_group
+from fair_mapie.partitions._sampling import sample_by_group, score_rows
+
+# A group without rows borrows a curve from about this many of the others'.
+_BORROWED_ROWS = 256
 
 
 class SizeCurves(SizeScale):
-    """For each group, the mean number of labels with a score below a given one."""
+    """z is the mean number of labels with a lower score, in the row's own group."""
 
     def __init__(self, calibration: Calibration, rows: Ints) -> None:
-        groups, self._n_classes = calibration.groups, len(calibration.classes)
-        rows = sample_rows(calibration, rows, groups[rows])
-        by_group = _positions_by_group(groups[rows], len(calibration.group_keys))
-        scores = score_rows(calibration, rows[np.concatenate(by_group)])
-        ends = np.cumsum([len(own) for own in by_group])
-        # A group without rows borrows a curve from a few hundred of the others'.
-        borrowed = np.sort(scores[:: 1 + len(rows) // 256], axis=None)
+        self._n_classes = len(calibration.classes)
+        rows = sample_by_group(calibration, rows)
+        n_groups = len(calibration.group_keys)
+        order, ends = _sort_by_group(calibration.groups[rows], n_groups)
+        scores = score_rows(calibration, rows[order])
+        borrowed = scores[:: 1 + len(rows) // _BORROWED_ROWS]
         self._curves = [
-            part.ravel() if len(part) else borrowed
-            for part in np.split(scores, ends[:-1])
+            Curve.of(own if len(own) else borrowed) for own in np.split(scores, ends)
         ]
-        for curve in self._curves:
-            curve.sort()
+
+    def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
+        order, ends = _sort_by_group(groups, len(self._curves))
+        odds = np.empty(scores.shape)
+        for curve, own in zip(self._curves, np.split(order, ends), strict=True):
+            odds[own] = curve.to_odds(scores[own])
+        return self._n_classes * expit(odds)
 
     def apply_to_true_labels(
         self, calibration: Calibration, rows: Ints, groups: Ints
     ) -> Floats:
+        # `apply` takes scores of any shape, and reads no probabilities.
         return self.apply(calibration.scores[rows], calibration.proba, groups)
 
-    def score_thresholds(self, rule: Rule, calibration: Calibration) -> Floats:
-        sizes = rule.target.thresholds
-        return self.to_thresholds(
-            np.broadcast_to(
-                sizes.max(axis=0) if len(sizes) != len(self._curves) else sizes,
-                (len(self._curves), sizes.shape[1]),
-            )
-        )
+    def mean_sizes(self, z: Floats) -> Floats:
+        return z
 
-    def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
-        """Return the mean size at which each score, of shape (n, any), enters."""
-        sizes = np.empty(scores.shape)
-        by_group = _positions_by_group(groups, len(self._curves))
-        for curve, own in zip(self._curves, by_group, strict=True):
-            n_rows = max(len(curve) // self._n_classes, 1)
-            sizes[own] = count_below(curve, scores[own] - TOLERANCE) / n_rows
-        return sizes
-
-    def to_thresholds(self, sizes: Floats) -> Floats:
-        """Return each group's largest scores that enter at its row of `sizes`."""
-        thresholds = np.full(sizes.shape, np.inf)
-        for curve, size, threshold in zip(self._curves, sizes, thresholds, strict=True):
-            n_rows = len(curve) // self._n_classes
-            # Without the margin, (c / n) * n can fall just short of c and lose a label.
-            places = (size.clip(0, self._n_classes) * n_rows + 1e-6).astype(np.intp)
-            inside = places < len(curve)
-            threshold[inside] = curve[places[inside]]
-        return thresholds
+    def summarize(
+        self, rule: Rule, calibration: Calibration, group_counts: Ints
+    ) -> tuple[list[Any], Ints, Floats]:
+        sizes = thresholds_by_group(rule, calibration) + ROUNDING
+        odds = logit((sizes / self._n_classes).clip(0, 1))
+        pairs = zip(self._curves, odds, strict=True)
+        thresholds = np.array([curve.to_values(own) for curve, own in pairs])
+        return calibration.group_keys, group_counts, thresholds
 
 
-def _positions_by_group(groups: Ints, n_groups: int) -> list[Ints]:
-    order = np.argsort(groups.astype(np.min_scalar_type(n_groups)), kind="stable")
-    return np.split(order, np.bincount(groups, minlength=n_groups).cumsum()[:-1])
+def _sort_by_group(groups: Ints, n_groups: int) -> tuple[Ints, Ints]:
+    """Return the order that sorts the rows, and where to split it into groups."""
+    ends = np.bincount(groups, minlength=n_groups).cumsum()
+    return sort_by_cell(groups, n_groups), ends[:-1]

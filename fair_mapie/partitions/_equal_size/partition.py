@@ -13,26 +13,36 @@ from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
+from fair_mapie.partitions._budget import MEAN_SIZE, Budget, report_budget, spend
+from fair_mapie.partitions._equal_size.aims import make_aims
 from fair_mapie.partitions._equal_size.curves import SizeCurves
 from fair_mapie.partitions._equal_size.offsets import SizeOffsets
-from fair_mapie.partitions._equal_size.remaining_gap import check_remaining_gap
+from fair_mapie.partitions._equal_size.remaining_gap import RemainingGap
 from fair_mapie.partitions._equal_size.scale import SizeScale
-from fair_mapie.partitions._equal_size.tiny_groups import TinyGroups
+from fair_mapie.partitions._equal_size.tiny_groups import (
+    TinyGroups,
+    without_tiny_groups,
+)
+from fair_mapie.partitions._equal_size.two_classes import LabelShifts
+from fair_mapie.partitions._sampling import sample_at_random
+from fair_mapie.partitions._wording import AT_THE_BOUND
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "guarantee": [StrOptions({"per_group", "marginal"})],
     "blind": ["boolean"],
     "intersect": ["boolean"],
     "max_gap": [Interval(Real, 0, np.inf, closed="both")],
+    "mean_size": MEAN_SIZE,
 }
 
 
 class EqualSetSize(BasePartition):
     """Thresholds that give all groups one mean set size. Alias: ``"equal_set_size"``.
 
-    It takes the smallest common size that covers enough. Sizes are equal up to the
-    sampling error of the smallest group, and heavily tied probabilities limit how
-    equal they can get. :doc:`/equal_set_size` has the method and its costs.
+    It takes the smallest common size that covers enough, and easy cases keep smaller
+    sets than hard ones. Sizes are equal up to the sampling error of the smallest group,
+    and heavily tied probabilities limit how equal they can get.
+    :doc:`/equal_set_size` has the method and its costs.
 
     Parameters
     ----------
@@ -45,12 +55,17 @@ class EqualSetSize(BasePartition):
     blind : bool, default=False
         If True, the groups are read at calibration only. A set then depends on the
         probabilities alone, and is adjusted for what they reveal about the groups.
+        With two classes, the rule is one threshold on each label's probability,
+        whatever the score, so that it keeps the order of risk.
     intersect : bool, default=True
         If False, several attributes are taken apart: sizes are equal by sex, by race,
         and so on, and not in each of their combinations.
     max_gap : float, default=0
         The number of labels by which the groups' mean sizes may differ. A large value
         leaves sets much like those of :class:`ByGroup`, or of :class:`Marginal`.
+    mean_size : float, default=None
+        With ``"marginal"``, spend this many labels on average in each group, as in
+        :class:`Marginal`.
 
     Attributes
     ----------
@@ -60,12 +75,15 @@ class EqualSetSize(BasePartition):
         The mean size that each group needs for its own coverage; infinite where it
         has too few rows to tell.
     expected_gap_ : ndarray of shape (n_levels,)
-        The gap in mean size to expect on new rows, sampling error included. If most of
-        the gap stays, :class:`~fair_mapie.exceptions.SizeGapWarning` is raised.
+        The gap in mean size to expect in a new batch as large as the calibration,
+        sampling error included. If most of the gap stays, or covering a group widens
+        it, :class:`~fair_mapie.exceptions.SizeGapWarning` is raised.
+    coverage_bound_ : float
+        With `mean_size`, an exact 95% lower bound on the coverage.
     thresholds_ : ndarray of shape (n_groups, n_levels)
         Each group's threshold, or the median where rows have their own; if `blind`,
-        that of all rows.
-        :class:`BasePartition` lists the rest.
+        that of all rows. A blind rule for two classes has one for each label, on
+        ``1 - p``. :class:`BasePartition` lists the rest.
 
     Examples
     --------
@@ -92,14 +110,21 @@ class EqualSetSize(BasePartition):
         blind: bool = False,
         intersect: bool = True,
         max_gap: float = 0,
+        mean_size: float | None = None,
     ) -> None:
         self.guarantee = guarantee
         self.blind = blind
         self.intersect = intersect
         self.max_gap = max_gap
+        self.mean_size = mean_size
 
     def check_settings(self, n_classes: int, n_groups: int) -> None:
         check_parameters(self, _CONSTRAINTS)
+        if self.mean_size is not None and self._per_group:
+            raise ValueError(
+                "mean_size fixes the size, so it can't also cover each group. Use "
+                f"EqualSetSize('marginal', mean_size={self.mean_size!r})."
+            )
 
     def get_cells(self) -> list[Any]:
         return self.groups_ if self._per_group else ["all"]
@@ -108,10 +133,10 @@ class EqualSetSize(BasePartition):
         return groups[:, None] if self._per_group else np.zeros((1, 1), dtype=np.intp)
 
     def split_rows(self, calibration: Calibration) -> tuple[Ints, Ints] | None:
-        n_people = calibration.n_people
         if self._uses_curves(calibration):
-            # Per group, no threshold is below ByGroup's, whatever the curves are.
-            return None if self._per_group else calibration.split(n_people // 2)
+            # No threshold is below ByGroup's, whatever the curves are learned from.
+            return None
+        n_people = calibration.n_people
         if self._per_group:
             learning, setting = calibration.split(n_people // 2)
             tiny = TinyGroups.among(calibration, learning)
@@ -121,54 +146,66 @@ class EqualSetSize(BasePartition):
         return calibration.split(max(n_people // 2, to_spare))
 
     def learn(self, calibration: Calibration, rows: Ints) -> SizeScale:
-        """Learn z: the mean set size at which a label enters its row's set."""
+        """Learn z, on which one threshold gives all groups one mean size."""
         if self._uses_curves(calibration):
-            self._scale: SizeScale = SizeCurves(calibration, rows)
-        else:
-            self._scale = SizeOffsets(
-                calibration,
-                rows,
-                blind=self.blind,
-                per_group=self._per_group,
-                max_gap=self.max_gap,
+            scale: SizeScale = SizeCurves(calibration, rows)
+        elif self._per_group:
+            scale = self._learn_offsets(
+                calibration, without_tiny_groups(calibration, rows)
             )
-        return self._scale
+            # With folds, all rows set the thresholds anyway.
+            if calibration.folds is None:
+                scale.tiny_groups = TinyGroups.among(calibration, rows)
+        else:
+            scale = self._learn_offsets(calibration, rows)
+        if self.mean_size is not None:
+            self._threshold = spend(self.mean_size, scale, calibration, rows)
+        self._scale = scale
+        return scale
 
     def set_thresholds(
         self, table: ScoreTable, calibration: Calibration, rows: Ints
     ) -> Target:
         """Give everyone the largest size that any cell needs for its coverage."""
         levels = calibration.levels
-        leaders = self._choose_leaders(table.effective_counts)
-        common_size = self._scale.mean_sizes(
-            table.thresholds(levels)[leaders].max(axis=0)
-        )
-        self.target_size_ = np.minimum(common_size, len(self.classes_))
-
         by_group = table if self._per_group else self._by_group(calibration, rows)
-        self.needed_sizes_ = self._scale.mean_sizes(by_group.thresholds(levels))
+        self.needed_sizes_ = self._mean_sizes(by_group.thresholds(levels))
         self._group_counts = by_group.counts
+        if self.mean_size is not None:
+            self.target_size_ = np.full(len(levels), float(self.mean_size))
+            n_cells = len(table.counts)
+            return Budget(self._threshold, n_cells, self._scale, calibration, rows)
 
-        # Offsets have allowed for `max_gap` already.
+        leaders = self._choose_leaders(table.effective_counts)
+        common_size = self._mean_sizes(table.thresholds(levels)[leaders].max(axis=0))
+        self.target_size_ = np.minimum(common_size, len(self.classes_))
+        # On curves z is a size, so `max_gap` applies here. Offsets have allowed for it.
         slack = 0.0
-        if self._per_group and self._uses_curves(calibration):
-            slack = min(self.max_gap, 2 * len(self.classes_))
+        if self._uses_curves(calibration):
+            slack = min(self.max_gap, len(self.classes_))
         own = self._per_group and not self.blind
         return Quantiles(table, levels, own=own, shared=leaders, slack=slack)
 
     def describe_guarantee(self) -> str:
+        if self.mean_size is not None:
+            return AT_THE_BOUND
         return "in each group" if self._per_group else "overall"
 
     def fit(self, calibration: Calibration) -> Self:
         super().fit(calibration)
-        # The rule's thresholds are sizes. Users get them as scores, for each group.
-        self.cells_ = self.groups_
-        self.counts_ = self._group_counts
-        self.thresholds_ = self._scale.score_thresholds(self.rule_, calibration)
+        # The rule's thresholds are on z. Users get them as scores.
+        self.cells_, self.counts_, self.thresholds_ = self._scale.summarize(
+            self.rule_, calibration, self._group_counts
+        )
         if self._uses_curves(calibration) and type(self) is EqualSetSize:
             # Here they are the whole rule, and far quicker to apply than the curves.
             self.rule_ = replace(self.rule_, group_thresholds=self.thresholds_.copy())
-        self.expected_gap_ = check_remaining_gap(self, calibration, self.max_gap)
+        if self.mean_size is not None:
+            self.coverage_bound_ = report_budget(self, self.mean_size)
+
+        gap = RemainingGap(self.rule_, calibration, self._scale.optimism)
+        self.expected_gap_ = gap.expected
+        gap.warn(self, self.max_gap, self._per_group, self.needed_sizes_)
         return self
 
     @property
@@ -176,9 +213,19 @@ class EqualSetSize(BasePartition):
         return self.guarantee == "per_group"
 
     def _uses_curves(self, calibration: Calibration) -> bool:
-        """Tell whether one threshold for each group can do the job."""
-        known_and_disjoint = not self.blind and calibration.groups.ndim == 1
-        return known_and_disjoint and (self._per_group or self.max_gap == 0)
+        """Tell whether each group can have a threshold of its own that covers it."""
+        return self._per_group and not self.blind and calibration.groups.ndim == 1
+
+    def _learn_offsets(self, calibration: Calibration, rows: Ints) -> SizeScale:
+        if len(rows) < 2:
+            calibration, rows = _made_up_rows(calibration)
+        rows = sample_at_random(calibration, rows)
+        aims = make_aims(calibration, rows, self._per_group, self.mean_size)
+        if self.blind and len(calibration.classes) == 2:
+            return LabelShifts(calibration, rows, aims, self.max_gap)
+        return SizeOffsets(
+            calibration, rows, aims, blind=self.blind, max_gap=self.max_gap
+        )
 
     def _choose_leaders(self, counts: Ints) -> Ints:
         """Return the cells whose needs set the common size, the same at all levels."""
@@ -188,15 +235,30 @@ class EqualSetSize(BasePartition):
         return np.flatnonzero(counts >= _rows_to_lead(counts.max(), self.levels_.max()))
 
     def _by_group(self, calibration: Calibration, rows: Ints) -> ScoreTable:
-        """Tabulate the sizes that `rows` need, in their groups."""
+        """Tabulate the z of the true labels of `rows`, in their groups."""
         groups = calibration.groups[rows]
-        sizes = self._scale.apply_to_true_labels(calibration, rows, groups)
-        return calibration.tabulate(rows, sizes, groups, len(self.groups_))
+        z = self._scale.apply_to_true_labels(calibration, rows, groups)
+        return calibration.tabulate(rows, z, groups, len(self.groups_))
+
+    def _mean_sizes(self, thresholds: Floats) -> Floats:
+        return np.where(thresholds < np.inf, self._scale.mean_sizes(thresholds), np.inf)
 
     def _is_proved_across_folds(self) -> bool:
         # Only curves give sets that contain ByGroup's.
-        has_curves = type(self._scale) is SizeCurves
-        return type(self) is EqualSetSize and self._per_group and has_curves
+        return type(self) is EqualSetSize and type(self._scale) is SizeCurves
+
+
+def _made_up_rows(calibration: Calibration) -> tuple[Calibration, Ints]:
+    """Return random rows of one group, where there is no real one to learn from.
+
+    They teach no offsets, and give a scale that is as valid as any other.
+    """
+    n_rows, n_classes = 64, len(calibration.classes)
+    proba = calibration.rng.dirichlet(np.ones(n_classes), n_rows)
+    y = calibration.rng.integers(n_classes, size=n_rows)
+    groups = calibration.groups[:1].repeat(n_rows, axis=0)
+    made_up = replace(calibration, proba=proba, y=y, groups=groups, people=None)
+    return made_up, np.arange(n_rows)
 
 
 def _rows_to_lead(largest_count: int, level: float) -> float:

@@ -1,111 +1,150 @@
-"""The gap in set size that a fitted partition can be expected to leave."""
+"""The gap in set size that a fitted rule can be expected to leave."""
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.calibration import Calibration, no_groups
 from fair_mapie._core.ranks import rows_for_steady_threshold
-from fair_mapie._inputs import count_labels, row_blocks
+from fair_mapie._core.rule import Rule
+from fair_mapie._inputs import count_labels, describe_key, row_blocks
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
-from fair_mapie.partitions._base import BasePartition, is_blind
-from fair_mapie.partitions._equal_size.scale import sample_rows
+from fair_mapie.partitions._equal_size.group_means import GroupMeans
+from fair_mapie.partitions._sampling import sample_by_group
 
 # A gap below this many labels is not worth a warning.
 _NEGLIGIBLE = 0.05
+_N_DRAWS = 200
+
+Select = Callable[[Floats, Ints, Bools], None]
 
 
-def check_remaining_gap(
-    partition: BasePartition, calibration: Calibration, max_gap: float
-) -> Floats:
-    """Return the expected gap at each level, and warn if most of it stays."""
-    everyone, score = np.arange(len(calibration.y)), calibration.score
-    groups = calibration.groups.reshape(len(everyone), -1)
-    rows = sample_rows(calibration, everyone, groups[:, 0])
-    measure = partial(_GroupSizes, calibration, rows)
-    left = measure(lambda p, g, out: partition.rule_.select(p, g, score, out))
-    expected, shown = left.expected_gap(calibration.rng), left.shown_gap()
-    if (shown <= max_gap + _NEGLIGIBLE).all():
-        return expected
+class RemainingGap:
+    """Measures a rule's sets on the calibration rows, by level and then group."""
 
-    pooled = calibration.tabulate(everyone, calibration.scores, 0 * everyone, 1)
-    thresholds = pooled.thresholds(calibration.levels).T[..., None]
-    before = measure(lambda p, g, out: score.select(p, thresholds, out)).gap()
-    stays = np.flatnonzero(shown > np.maximum(max_gap + _NEGLIGIBLE, before / 2))
-    if len(stays):
-        level = stays[-1]
-        cause = (
-            "The probabilities reveal too little about the groups, as is usual with "
-            "two classes: use blind=False if you may, or TopK(randomized=True) as the "
-            "score."
-            if is_blind(partition)
-            else "Tied scores, or groups with few rows, limit how equal sizes can get."
-        )
+    def __init__(
+        self, rule: Rule, calibration: Calibration, optimism: Floats | float
+    ) -> None:
+        self._rule = rule
+        self._calibration = calibration
+        self._rows = sample_by_group(calibration, np.arange(len(calibration.y)))
+        self._groups = GroupMeans(calibration, self._rows)
+
+        def select(proba: Floats, groups: Ints, out: Bools) -> None:
+            rule.select(proba, groups, calibration.score, out)
+
+        sizes = self._measure(select)
+        shape = len(calibration.levels), len(calibration.group_keys)
+        self._means = self._groups.of(sizes.T).T
+        self._means += np.broadcast_to(optimism, shape)[:, self._groups.present]
+        self._errors = np.array([self._groups.errors(own) for own in sizes])
+
+        # The mean gap in a new batch that is as large as the calibration. Both are off
+        # from the truth by a sampling error.
+        noise = calibration.rng.normal(size=(_N_DRAWS, *self._means.shape))
+        draws = self._means + np.sqrt(2) * self._errors * noise
+        self.expected = self._groups.gap(draws).mean(axis=0)
+
+    def warn(
+        self, partition: object, max_gap: float, per_group: bool, needed_sizes: Floats
+    ) -> None:
+        """Warn if the rule widens the gap of one threshold for all, or leaves most."""
+        gap = self._groups.gap(self._means)
+        shown = self._shown_gap()
+        allowed = max_gap + _NEGLIGIBLE
+        # A group that gets more than the common size can widen the gap however few
+        # its rows are, so there the gap needn't be shown beyond doubt.
+        if ((gap if per_group else shown) <= allowed).all():
+            return
+        before = self._groups.gap(self._groups.of(self._plain_sizes().T).T)
+        widens = per_group & (gap > np.maximum(allowed, before))
+        stays = shown > np.maximum(allowed, before / 2)
+        if not (widens | stays).any():
+            return
+
+        level = np.flatnonzero(widens | stays)[-1]
+        cause = self._why_it_stays()
+        if widens[level]:
+            cause = self._why_it_widens(level, needed_sizes)
         warnings.warn(
-            f"{partition!r} expects to leave a gap of {expected[level]:.2f} labels at "
-            f"level {calibration.levels[level]}, where one threshold for all leaves "
-            f"{before[level]:.2f}. {cause}",
+            f"{partition!r} expects to leave a gap of {self.expected[level]:.2f} "
+            f"labels at level {self._calibration.levels[level]}, where one threshold "
+            f"for all leaves {before[level]:.2f}. {cause}",
             SizeGapWarning,
             stacklevel=2,
         )
-    return expected
 
+    def _why_it_widens(self, level: int, needed_sizes: Floats) -> str:
+        calibration = self._calibration
+        if self._rule.placement.blind:
+            # Everyone gets the size of the group that needs the most.
+            group = int(needed_sizes[:, level].argmax())
+        else:
+            group = int(self._groups.present[self._means[level].argmax()])
+        count = calibration.count_by_group(np.arange(len(calibration.y)))[group]
+        unit = "rows" if calibration.people is None else "people"
+        return (
+            "It widens the gap in order to cover the group "
+            f"{describe_key(calibration.group_keys[group])}, which has {count} "
+            f"calibration {unit}. Add {unit} of that group, merge it with another, or "
+            "promise coverage overall with guarantee='marginal'."
+        )
 
-class _GroupSizes:
-    """Each group's mean size and its standard error, of shape (n_levels, n_groups)."""
-
-    def __init__(
-        self,
-        calibration: Calibration,
-        rows: Ints,
-        select: Callable[[Floats, Ints, Bools], None],
-    ) -> None:
-        groups, n_levels = calibration.groups[rows], len(calibration.levels)
-        sizes = np.empty((n_levels, len(rows)))
-        subset = None if len(rows) == len(calibration.y) else rows
-        for part, block in row_blocks(calibration.proba, subset, checked=True):
-            masks = np.empty((n_levels, *block.shape), dtype=bool)
-            select(block, groups[part], masks)
-            sizes[:, part] = [count_labels(mask) for mask in masks]
-        sizes = sizes.clip(0 if calibration.allow_empty else 1)
-
-        self._attributes = []
-        for column in groups.reshape(len(rows), -1).T:
-            n_rows = np.bincount(column)
-            counts: Ints = n_rows
-            if calibration.people is not None:
-                counts = calibration.count_by_group(rows)[: len(counts)] * (n_rows > 0)
-            present = counts > 0
-            means, squares = (
-                np.array([np.bincount(column, s)[present] for s in values])
-                / n_rows[present]
-                for values in (sizes, sizes**2)
+    def _why_it_stays(self) -> str:
+        if not self._rule.placement.blind:
+            return (
+                "Tied scores, or groups with few rows, limit how equal sizes can get."
             )
-            counts = counts[present]
-            errors = np.sqrt((squares - means**2).clip(0) / counts)
-            large = counts >= rows_for_steady_threshold(calibration.levels.max())
-            self._attributes.append((means, errors, large))
+        if len(self._calibration.classes) == 2:
+            return (
+                "With two classes, the probabilities reveal too little about the "
+                "groups for a rule that keeps the order of risk: use blind=False if "
+                "you may."
+            )
+        return (
+            "The probabilities reveal too little about the groups: use blind=False if "
+            "you may, or TopK(randomized=True) as the score."
+        )
 
-    def gap(self) -> Floats:
-        """Return the largest of the attributes' gaps on these rows."""
-        return np.max([np.ptp(means, axis=1) for means, *_ in self._attributes], axis=0)
-
-    def expected_gap(self, rng: np.random.Generator) -> Floats:
-        """Return its mean when each group's size is off by its sampling error."""
-        gaps = [
-            np.ptp(means + errors * rng.normal(size=(200, 1, means.shape[1])), axis=2)
-            for means, errors, _ in self._attributes
-        ]
-        return np.max(gaps, axis=0).mean(axis=0)
-
-    def shown_gap(self) -> Floats:
+    def _shown_gap(self) -> Floats:
         """Return the part that chance can't explain, among groups that aren't tiny."""
+        enough = rows_for_steady_threshold(self._calibration.levels.max())
+        large = self._groups.counts >= enough
+        at_least = np.where(large, self._means - 3 * self._errors, 0)
+        at_most = np.where(large, self._means + 3 * self._errors, np.inf)
         gaps = [
-            (means - 3 * errors).max(axis=1, where=large, initial=0)
-            - (means + 3 * errors).min(axis=1, where=large, initial=np.inf)
-            for means, errors, large in self._attributes
+            at_least[:, own].max(axis=1) - at_most[:, own].min(axis=1)
+            for own in self._groups.attributes
         ]
         return np.max(gaps, axis=0)
+
+    def _plain_sizes(self) -> Floats:
+        """Return the sizes that one conformal threshold for all would give."""
+        calibration = self._calibration
+        everyone = np.arange(len(calibration.y))
+        one_cell = no_groups(len(everyone))
+        table = calibration.tabulate(everyone, calibration.scores, one_cell, 1)
+        thresholds = table.thresholds(calibration.levels).T[:, :, None]
+
+        def select(proba: Floats, groups: Ints, out: Bools) -> None:
+            calibration.score.select(proba, thresholds, out)
+
+        return self._measure(select)
+
+    def _measure(self, select: Select) -> Floats:
+        """Return the sizes of the rows' sets, of shape (n_levels, n_rows)."""
+        calibration = self._calibration
+        n_levels = len(calibration.levels)
+        groups = calibration.groups[self._rows]
+        if self._rule.placement.blind:
+            groups = no_groups(len(groups))
+        # All rows are read without a copy.
+        subset = None if len(self._rows) == len(calibration.y) else self._rows
+        sizes = np.empty((n_levels, len(self._rows)))
+        for part, proba in row_blocks(calibration.proba, subset, checked=True):
+            masks = np.empty((n_levels, *proba.shape), dtype=bool)
+            select(proba, groups[part], masks)
+            sizes[:, part] = [count_labels(mask) for mask in masks]
+        return sizes if calibration.allow_empty else np.maximum(sizes, 1)

@@ -1,51 +1,46 @@
-"""What the two transforms to mean set sizes share."""
+"""What the transforms of `EqualSetSize` share."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.rule import Rule
 from fair_mapie._core.transform import Transform
-from fair_mapie._inputs import row_blocks
 from fair_mapie._typing import Floats, Ints
-
-# A scale is learned from a score for each label of each of its rows: 64 MB at most.
-MAX_SCORES = 2**23
+from fair_mapie.partitions._equal_size.tiny_groups import TinyGroups
 
 
 class SizeScale(Transform, ABC):
-    """z is about the mean set size that a row's groups need, to hold the label."""
+    """A transform under which one threshold gives all groups one mean set size."""
 
-    def mean_sizes(self, z: Floats) -> Floats:
-        """Return the mean set size that each threshold on z gives."""
-        return z
+    # The groups whose rows weren't learned from, and so all set their threshold.
+    tiny_groups: TinyGroups | None = None
+    # How much larger each group's mean size is on new rows than on the calibration
+    # rows, of shape (n_levels, n_groups), if the transform fits those better.
+    optimism: Floats | float = 0.0
 
     @abstractmethod
-    def score_thresholds(self, rule: Rule, calibration: Calibration) -> Floats:
-        """Return the rule's thresholds as scores, of shape (n_groups, n_levels)."""
+    def mean_sizes(self, z: Floats) -> Floats:
+        """Return the mean set size that each finite threshold on z gives."""
+
+    @abstractmethod
+    def summarize(
+        self, rule: Rule, calibration: Calibration, group_counts: Ints
+    ) -> tuple[list[Any], Ints, Floats]:
+        """Return the cells, counts and thresholds to show, the last as scores."""
+
+    def count_in(self, rows: Ints, cells: Ints) -> Ints:
+        if self.tiny_groups is None:
+            return cells
+        return self.tiny_groups.count_in(rows, cells)
 
 
-def sample_rows(calibration: Calibration, rows: Ints, strata: Ints) -> Ints:
-    """Return the rows, or as many as fit in memory, taken from the largest strata."""
-    budget = MAX_SCORES // len(calibration.classes)
-    if len(rows) <= budget:
-        return rows
-    shuffled = calibration.rng.permutation(len(rows))
-    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    # The strata take turns to give a row, so that small ones keep all of theirs.
-    first_of_stratum = strata[order].searchsorted(strata[order])
-    turns = np.arange(len(rows)) - first_of_stratum
-    taken_by_turn = np.bincount(turns).cumsum()
-    n_turns = max(1, int(taken_by_turn.searchsorted(budget, side="right")))
-    return np.sort(rows[order[turns < n_turns]])
-
-
-def score_rows(calibration: Calibration, rows: Ints) -> Floats:
-    """Score all labels of the rows. A label that no threshold removes gets -inf."""
-    scores = np.empty((len(rows), len(calibration.classes)))
-    for part, block in row_blocks(calibration.proba, rows, checked=True):
-        scores[part] = calibration.score.score_labels(block)
-    if not calibration.allow_empty:
-        scores[np.arange(len(rows)), scores.argmin(axis=1)] = -np.inf
-    return scores
+def thresholds_by_group(rule: Rule, calibration: Calibration) -> Floats:
+    """Return each group's thresholds on z, of shape (n_groups, n_levels)."""
+    n_groups, n_classes = len(calibration.group_keys), len(calibration.classes)
+    # These cells don't depend on the probabilities, so any will do.
+    proba = np.broadcast_to(1 / n_classes, (n_groups, n_classes))
+    thresholds = rule.thresholds_for(proba, np.arange(n_groups)).max(axis=2)
+    return np.broadcast_to(thresholds.T, (n_groups, len(rule.levels)))

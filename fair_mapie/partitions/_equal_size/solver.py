@@ -1,133 +1,157 @@
-"""Find the offsets of the rows' thresholds that give all groups one mean size."""
+"""Find the offsets that give all groups one mean size, at the least cost in help.
+
+A label is in a row's set if its log-odds are at most the row's threshold. That is the
+row's offset, which is linear in its features, plus an intercept that covers enough.
+
+Offsets can raise the typical size, the geometric mean, in two ways. They can make sets
+larger on the whole. And they can level them, so that easy rows get more labels and hard
+rows fewer. The loss holds both back, beside the groups' deviations.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.special import expit
 
-from fair_mapie._inputs import count_labels
-from fair_mapie._typing import Floats, Ints
+from fair_mapie._typing import Floats
+from fair_mapie.partitions._equal_size.group_means import GroupMeans
 
-# The width of the sigmoid that stands for "this label is in the set".
-_SOFTNESS = 0.1
-# The cost of the offsets' variance. Offsets make sets larger for the same coverage.
+# Over this many log-odds a label fades into the set, so that sizes have a slope.
+_FADE = 0.3
+# The cost of the offsets' variance, which is what makes sets larger on the whole. In
+# simulations, a smaller one bought little more parity, and a larger one left gaps open.
 _RIDGE = 1e-3
-# The cost of the groups' squared standard errors, against that of their squared
-# deviations. Sizes that vary less between rows leave less of a gap in small groups.
-_CAUTION = 0.05
-_MAX_STEPS = 6
-_SHARES = np.linspace(0, 1, 11)
+_MAX_STEPS = 8
+_MAX_HALVINGS = 5
+# A step that keeps more than this share of the loss is the last.
+_CONVERGED = 0.9
+
+
+@dataclass(frozen=True)
+class SoftSets:
+    """Each row's set size, and its derivative by the row's threshold."""
+
+    sizes: Floats
+    slopes: Floats
+
+    @property
+    def levelling(self) -> float:
+        """The log of the typical size over the mean size. It is 0 if all are equal."""
+        sizes = np.maximum(self.sizes, 1)
+        return float(np.log(sizes).mean() - np.log(sizes.mean()))
+
+
+def soft_sets(odds: Floats, thresholds: Floats) -> SoftSets:
+    """Return the sets for `odds` of shape (n_classes, n_rows)."""
+    inside = thresholds.astype(odds.dtype) - odds
+    inside /= _FADE
+    inside += 0.5
+    inside.clip(0, 1, out=inside)
+    sizes = inside.sum(axis=0).astype(np.float64)
+    # Only labels on their way in count, and x (1 - x) has the mean 1/6 over those.
+    fading = 6 * (sizes - np.einsum("ij,ij->j", inside, inside))
+    return SoftSets(sizes, fading / _FADE)
 
 
 class OffsetProblem:
-    """Least squares on the groups' mean sizes, each weighted by the group's share.
+    """A least-squares problem, at one level.
 
-    A label is in a row's set if its entry of `scores` is at most the row's threshold,
-    which is linear in its `features`.
+    `odds` has shape (n_classes, n_rows), and `features` (n_rows, n_features).
+    `find_intercept` takes the rows' offsets.
     """
 
     def __init__(
         self,
+        odds: Floats,
         features: Floats,
-        groups: Ints,
-        scores: Floats,
-        true: Floats,
-        per_group: bool,
+        group_means: GroupMeans,
+        find_intercept: Callable[[Floats], float],
     ) -> None:
-        n_rows, n_attributes = groups.shape
-        self._scores, self._true = scores, true
-        self._centres = features.mean(axis=0)
-        self._design = np.column_stack([np.ones(n_rows), features - self._centres])
-        self._penalty = _RIDGE * np.cov(self._design.T, bias=True)
-        self._present, first, cells, counts = np.unique(
-            groups, return_index=True, return_inverse=True, return_counts=True
-        )
-        rows, cells = np.arange(n_rows).repeat(n_attributes), cells.ravel()
-        self._to_means = sparse.csr_array((1 / counts[cells], (cells, rows)))
-        self._attributes, self._shares = first % n_attributes, counts / n_rows
-        self._caution = _CAUTION * len(counts) / n_rows**2
-        self._covered: list[Ints] = [np.arange(n_rows)]
-        if per_group:
-            self._covered = np.split(rows[np.argsort(cells)], counts.cumsum()[:-1])
+        self._odds = odds
+        self._features = features - features.mean(axis=0)
+        self._group_means = group_means
+        self._find_intercept = find_intercept
+        self._penalty = _RIDGE * self._features.T @ self._features / len(features)
+        self._plain = self.sets_for(np.zeros(len(features)))
 
-    def solve(
-        self, level: float, max_gap: float, by_group: bool
-    ) -> tuple[float, Floats]:
-        """Return the intercept of the thresholds, and the features' weights.
+        # A gap counts every group alike, while a large group's mean is better known.
+        # The square root of its share lies between the two.
+        importance = np.sqrt(group_means.shares)
+        for own in group_means.attributes:
+            importance[own] /= importance[own].sum()
+        # Deviations count relative to the mean size, as the levelling does.
+        self._scales = np.sqrt(importance) / np.maximum(self._plain.sizes.mean(), 1)
 
-        A large `max_gap` gives one threshold for all. With `by_group`, it gives each
-        group the same coverage; the first features are then the groups' indicators.
+    def sets_for(self, offsets: Floats) -> SoftSets:
+        """Return the sets that these offsets give, once they cover enough."""
+        return soft_sets(self._odds, offsets + self._find_intercept(offsets))
+
+    def choose_goals(self, free: SoftSets, max_gap: float) -> Floats:
+        """Return the deviation from the common size that each group is to keep.
+
+        `free` holds the sets that the user would get without any limit on the gap.
         """
-        weights = np.zeros(self._design.shape[1])
-        # Offsets change the size that coverage takes, so it is set a second time.
-        for _ in range(2):
-            weights = self._descend(self._covering(weights, level))
-        # The smallest share of the offsets that is within the gap, or else the best.
-        # Where the features reveal nothing, that keeps the offsets from doing harm.
-        start = self._equal_coverage(level) if by_group else 0 * weights
-        shrunk = [self._covering(start + s * (weights - start), level) for s in _SHARES]
-        weights = min(shrunk, key=lambda w: max(self._gap(w), max_gap))
-        return weights[0] - self._centres @ weights[1:], weights[1:]
+        # Correcting what is only chance would open a gap on new rows.
+        goals = self._group_means.chance_deviations(self._plain.sizes)
+        if max_gap == 0:
+            return goals
+        deviations = self._group_means.deviations(free.sizes)
+        for own in self._group_means.attributes:
+            share_allowed = max_gap / max(np.ptp(deviations[own]), 1e-12)
+            goals[own] += min(share_allowed, 1) * (deviations[own] - goals[own])
+        return goals
 
-    def _covering(self, weights: Floats, level: float) -> Floats:
-        """Set the intercept so that these rows are covered."""
-        needs = self._true - self._design[:, 1:] @ weights[1:]
-        intercept = max(np.quantile(needs[rows], level) for rows in self._covered)
-        return np.append(intercept, weights[1:])
-
-    def _equal_coverage(self, level: float) -> Floats:
-        """Shift each group in turn to its own quantile."""
-        weights, needs = np.zeros(self._design.shape[1]), self._true.copy()
+    def solve(self, goals: Floats) -> Floats:
+        """Return the features' weights, by Gauss-Newton steps from no offsets."""
+        weights = np.zeros(self._features.shape[1])
+        sets = self._plain
+        loss = self._loss(weights, sets, goals)
         for _ in range(_MAX_STEPS):
-            for group, rows in zip(self._present, self._covered, strict=True):
-                shift = np.quantile(needs[rows], level)
-                weights[1 + group] += shift
-                needs[rows] -= shift
-        return weights
-
-    def _gap(self, weights: Floats) -> float:
-        mask = self._scores <= (self._design @ weights)[:, None]
-        means = self._to_means @ count_labels(mask)
-        return max(np.ptp(means[self._attributes == a]) for a in set(self._attributes))
-
-    def _descend(self, weights: Floats) -> Floats:
-        """Take Gauss-Newton steps towards the mean size that `weights` gives."""
-        sizes, slopes = self._soft_sizes(weights)
-        target = sizes.mean()
-        loss = self._loss(weights, sizes - target)
-        for _ in range(_MAX_STEPS):
-            step = self._step(weights, sizes - target, slopes)
-            for trial in weights - np.outer(0.5 ** np.arange(8), step):
-                sizes, slopes = self._soft_sizes(trial)
-                if (lower := self._loss(trial, sizes - target)) < loss:
-                    break
-            else:
+            step = self._step(weights, sets, goals)
+            better = self._shorten(step, weights, loss, goals)
+            if better is None:
                 break
-            weights, loss, converged = trial, lower, lower > 0.98 * loss
-            if converged:
+            earlier_loss = loss
+            weights, sets, loss = better
+            if loss > _CONVERGED * earlier_loss:
                 break
         return weights
 
-    def _soft_sizes(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Return each row's size, and its derivative by the row's threshold."""
-        inside = expit(((self._design @ weights)[:, None] - self._scores) / _SOFTNESS)
-        sizes = np.einsum("ij->i", inside)
-        return sizes, (sizes - np.einsum("ij,ij->i", inside, inside)) / _SOFTNESS
+    def _residuals(self, sets: SoftSets, goals: Floats) -> Floats:
+        """Return each group's distance from its goal, and the added levelling."""
+        distances = self._group_means.deviations(sets.sizes) - goals
+        levelling = sets.levelling - self._plain.levelling
+        return np.append(self._scales * distances, levelling)
 
-    def _loss(self, weights: Floats, excess: Floats) -> float:
-        return float(
-            self._shares @ (self._to_means @ excess) ** 2
-            + self._caution * excess @ excess
-            + weights @ self._penalty @ weights
-        )
+    def _loss(self, weights: Floats, sets: SoftSets, goals: Floats) -> float:
+        residuals = self._residuals(sets, goals)
+        return float(residuals @ residuals + weights @ self._penalty @ weights)
 
-    def _step(self, weights: Floats, excess: Floats, slopes: Floats) -> Floats:
-        by_row = self._design * slopes[:, None]
-        by_group = self._to_means @ by_row
-        weighted = by_group.T * self._shares
-        curvature = weighted @ by_group + self._caution * by_row.T @ by_row
-        gradient = (
-            weighted @ (self._to_means @ excess) + self._caution * excess @ by_row
-        )
-        return np.linalg.lstsq(
-            curvature + self._penalty, gradient + self._penalty @ weights, rcond=1e-10
-        )[0]
+    def _step(self, weights: Floats, sets: SoftSets, goals: Floats) -> Floats:
+        """Return the change of weights that would be best if sizes were linear."""
+        # The intercept moves against the offsets, so that the mean size about stays.
+        drift = sets.slopes @ self._features / max(sets.slopes.sum(), 1e-12)
+        size_slopes = (self._features - drift) * sets.slopes[:, None]
+
+        by_group = self._scales[:, None] * self._group_means.of(size_slopes)
+        sizes = np.maximum(sets.sizes, 1)
+        levelling_by_size = np.where(sizes > 1, 1 / sizes - 1 / sizes.mean(), 0)
+        by_levelling = levelling_by_size @ size_slopes / len(sizes)
+        jacobian = np.vstack([by_group, by_levelling])
+
+        curvature = jacobian.T @ jacobian + self._penalty
+        gradient = jacobian.T @ self._residuals(sets, goals) + self._penalty @ weights
+        # An attribute's indicators add up to 1, so the curvature is singular.
+        return -np.linalg.lstsq(curvature, gradient, rcond=1e-10)[0]
+
+    def _shorten(
+        self, step: Floats, weights: Floats, loss: float, goals: Floats
+    ) -> tuple[Floats, SoftSets, float] | None:
+        """Halve the step until the loss falls. Return where it ends, if it does."""
+        for halvings in range(_MAX_HALVINGS):
+            trial = weights + step / 2**halvings
+            sets = self.sets_for(self._features @ trial)
+            trial_loss = self._loss(trial, sets, goals)
+            if trial_loss < loss:
+                return trial, sets, trial_loss
+        return None

@@ -28,7 +28,8 @@ class TinyGroups:
     def count_in(self, rows: Ints, cells: Ints) -> Ints:
         """Count spared rows in their tiny groups alone: they'd bias any other."""
         spared = np.isin(rows, self.spared_rows)[:, None]
-        return np.where(spared & ~self.is_tiny.take(cells, mode="clip"), -1, cells)
+        in_tiny = np.isin(cells, np.flatnonzero(self.is_tiny))
+        return np.where(spared & ~in_tiny, -1, cells)
 
 
 def without_tiny_groups(calibration: Calibration, rows: Ints) -> Ints:
@@ -41,6 +42,10 @@ def without_tiny_groups(calibration: Calibration, rows: Ints) -> Ints:
         dropped = TinyGroups.among(calibration, rows).spared_rows
         if not len(dropped):
             return rows
+        if calibration.people is not None:
+            # A person's other rows resemble those, so they go too.
+            people = calibration.people
+            dropped = rows[np.isin(people[rows], people[dropped])]
         rows = np.setdiff1d(rows, dropped, assume_unique=True)
 
 

@@ -1,4 +1,4 @@
-"""Partitions with one cell, or with cells of labels."""
+"""Partitions with a cell for each label."""
 
 from itertools import product
 from typing import Any
@@ -9,37 +9,6 @@ from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
 
 MAX_CELLS = 1_000_000
-
-
-class Marginal(BasePartition):
-    """One threshold for all: coverage holds overall. Alias: ``"marginal"``.
-
-    This is ordinary split conformal prediction. `thresholds_` has shape
-    (1, n_levels); :class:`BasePartition` lists the other attributes.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> from fair_mapie import FairConformalClassifier
-    >>> from fair_mapie.partitions import Marginal
-    >>> clf = FairConformalClassifier(GaussianNB(), Marginal(), random_state=0)
-    >>> clf.fit(*load_iris(return_X_y=True)).partition_.to_frame()
-      cell  confidence_level  count  threshold
-    0  all               0.9     38   0...
-    """
-
-    def get_cells(self) -> list[Any]:
-        return ["all"]
-
-    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
-        return np.zeros((1, 1), dtype=np.intp)
-
-    def describe_guarantee(self) -> str:
-        return "overall"
-
-    def _is_proved_across_folds(self) -> bool:
-        return type(self) is Marginal
 
 
 class ByLabel(BasePartition):

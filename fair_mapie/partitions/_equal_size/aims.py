@@ -1,0 +1,68 @@
+"""What the sets must reach on the learning rows, which tells at what size to equalize.
+
+These plain quantiles carry no guarantee. Other rows set the real thresholds.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import sort_by_cell
+from fair_mapie._typing import Floats, Ints
+
+# Overlapping groups take turns to reach their own quantile, this many times.
+_N_ROUNDS = 6
+
+
+@dataclass(frozen=True)
+class Aim:
+    """A level of coverage, or a mean size."""
+
+    level: float
+    # The positions, among the learning rows, of each set of rows that must be covered.
+    covered: list[Ints]
+    mean_size: float | None
+
+    def intercept(self, true: Floats, everything: Floats) -> float:
+        """Return the lowest threshold that reaches the aim.
+
+        `true` holds the true labels' values, and `everything` those of all labels, with
+        shape (n_classes, n_rows).
+        """
+        if self.mean_size is not None:
+            return _quantile(everything.ravel(), self.mean_size / len(everything))
+        return max(_quantile(true[rows], self.level) for rows in self.covered)
+
+    def equal_coverage(self, true: Floats) -> Floats:
+        """Return offsets under which all that must be covered are covered alike."""
+        offsets = np.zeros(len(true))
+        for _ in range(_N_ROUNDS):
+            for rows in self.covered:
+                offsets[rows] += _quantile(true[rows] - offsets[rows], self.level)
+        return offsets
+
+
+def make_aims(
+    calibration: Calibration, rows: Ints, per_group: bool, mean_size: float | None
+) -> list[Aim]:
+    """Return an aim for each distinct level, in rising order. A budget has one."""
+    covered: list[Ints] = [np.arange(len(rows))]
+    if per_group:
+        groups = calibration.group_columns[rows]
+        memberships = sort_by_cell(groups.ravel(), len(calibration.group_keys))
+        ends = np.bincount(groups.ravel()).cumsum()
+        by_group = np.split(memberships // groups.shape[1], ends)
+        covered = [members for members in by_group if len(members)]
+    levels = np.unique(calibration.levels)
+    if mean_size is not None:
+        levels = levels[:1]
+    return [Aim(level, covered, mean_size) for level in levels]
+
+
+def _quantile(values: Floats, share: float) -> float:
+    """Return a finite order statistic. `np.quantile` takes several times as long."""
+    place = min(int(share * len(values)), len(values) - 1)
+    value = np.partition(values, place)[place]
+    # Below the labels that are always in the set, there is nothing to find.
+    return float(value) if np.isfinite(value) else 0.0

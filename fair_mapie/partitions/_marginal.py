@@ -1,0 +1,92 @@
+"""The partition with one cell."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fair_mapie._compat import check_parameters
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.table import ScoreTable
+from fair_mapie._core.targets import Target
+from fair_mapie._core.transform import Identity, Transform
+from fair_mapie._typing import Floats, Ints
+from fair_mapie.partitions._base import BasePartition
+from fair_mapie.partitions._budget import MEAN_SIZE, Budget, report_budget, spend
+from fair_mapie.partitions._wording import AT_THE_BOUND
+
+
+class Marginal(BasePartition):
+    """One threshold for all: coverage holds overall. Alias: ``"marginal"``.
+
+    This is ordinary split conformal prediction. `thresholds_` has shape
+    (1, n_levels); :class:`BasePartition` lists the other attributes.
+
+    Parameters
+    ----------
+    mean_size : float, default=None
+        If given, spend this many labels on average, or fewer where scores tie. Half of
+        the calibration rows find that threshold, and the others measure its coverage.
+        The level then only decides whether to raise
+        :class:`~fair_mapie.exceptions.SizeCapWarning`.
+
+    Attributes
+    ----------
+    coverage_bound_ : float
+        With `mean_size`, an exact 95% lower bound on the coverage.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from fair_mapie import FairConformalClassifier
+    >>> from fair_mapie.partitions import Marginal
+    >>> clf = FairConformalClassifier(GaussianNB(), Marginal(), random_state=0)
+    >>> clf.fit(*load_iris(return_X_y=True)).partition_.to_frame()
+      cell  confidence_level  count  threshold
+    0  all               0.9     38   0...
+    """
+
+    # For a subclass whose `__init__` doesn't set it.
+    mean_size: float | None = None
+
+    def __init__(self, *, mean_size: float | None = None) -> None:
+        self.mean_size = mean_size
+
+    def check_settings(self, n_classes: int, n_groups: int) -> None:
+        if self.mean_size is not None:
+            check_parameters(self, {"mean_size": MEAN_SIZE})
+
+    def get_cells(self) -> list[Any]:
+        return ["all"]
+
+    def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        return np.zeros((1, 1), dtype=np.intp)
+
+    def split_rows(self, calibration: Calibration) -> tuple[Ints, Ints] | None:
+        if self.mean_size is None:
+            return None
+        return calibration.split(calibration.n_people // 2)
+
+    def learn(self, calibration: Calibration, rows: Ints) -> Transform | None:
+        if self.mean_size is not None:
+            self._threshold = spend(self.mean_size, Identity(), calibration, rows)
+        return None
+
+    def set_thresholds(
+        self, table: ScoreTable, calibration: Calibration, rows: Ints
+    ) -> Target:
+        if self.mean_size is None:
+            return super().set_thresholds(table, calibration, rows)
+        return Budget(self._threshold, len(table.counts), Identity(), calibration, rows)
+
+    def describe_guarantee(self) -> str:
+        return "overall" if self.mean_size is None else AT_THE_BOUND
+
+    def fit(self, calibration: Calibration) -> Self:
+        super().fit(calibration)
+        if self.mean_size is not None:
+            self.coverage_bound_ = report_budget(self, self.mean_size)
+        return self
+
+    def _is_proved_across_folds(self) -> bool:
+        return type(self) is Marginal and self.mean_size is None
