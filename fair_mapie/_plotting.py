@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">")
 _MAX_NAME = 160
+# Unicode's categories of control characters, surrogates and unassigned code points.
+_UNPRINTABLE = ("Cc", "Cs", "Cn")
+
+
+def series_style(position: int) -> tuple[str, str]:
+    """Return a colour and a marker. The first 70 series all get different pairs."""
+    return COLORS[position % len(COLORS)], MARKERS[position % len(MARKERS)]
 
 
 def get_axes(ax: Axes | None, figsize: tuple[float, float]) -> Axes:
@@ -26,7 +33,8 @@ def get_axes(ax: Axes | None, figsize: tuple[float, float]) -> Axes:
         return ax
     import matplotlib.pyplot as plt
 
-    return plt.subplots(figsize=figsize, layout="constrained")[1]
+    _, new_ax = plt.subplots(figsize=figsize, layout="constrained")
+    return new_ax
 
 
 def get_axes_pair(ax: Sequence[Axes] | None, figsize: tuple[float, float]) -> Any:
@@ -34,8 +42,10 @@ def get_axes_pair(ax: Sequence[Axes] | None, figsize: tuple[float, float]) -> An
     if ax is None:
         import matplotlib.pyplot as plt
 
-        return plt.subplots(1, 2, figsize=figsize, layout="constrained", sharey=True)[1]
-    if np.size(axes := np.array(ax)) != 2:
+        _, axes = plt.subplots(1, 2, figsize=figsize, layout="constrained", sharey=True)
+        return axes
+    axes = np.array(ax)
+    if axes.size != 2:
         raise ValueError(f"ax must hold two axes, one for each panel; got {axes.size}.")
     return axes.ravel()
 
@@ -49,10 +59,13 @@ def printable(name: object) -> str:
     text = describe_key(name)
     if len(text) > _MAX_NAME:
         text = text[:_MAX_NAME] + "..."
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c
-        for c in text
-    )
+    return "".join(_escape_if_unprintable(character) for character in text)
+
+
+def _escape_if_unprintable(character: str) -> str:
+    if unicodedata.category(character) in _UNPRINTABLE:
+        return character.encode("unicode_escape").decode("ascii")
+    return character
 
 
 def plain_text(name: object, width: int = 32) -> str:

@@ -49,6 +49,11 @@ class Groups:
     names: tuple[Hashable, ...]
     orders: Mapping[Hashable, list[Any]] = field(default_factory=dict)
 
+    @classmethod
+    def of_everyone(cls, n_rows: int) -> Groups:
+        """Return the one group that holds all rows."""
+        return cls(np.zeros(n_rows, dtype=np.intp), ["all"], (None,))
+
     @property
     def index(self) -> pd.Index:
         """The keys as the index of a table."""

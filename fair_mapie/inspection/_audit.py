@@ -1,7 +1,7 @@
 """The audit: gaps between groups, with their uncertainty."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -9,17 +9,24 @@ import pandas as pd
 
 from fair_mapie._inputs import preview
 from fair_mapie._typing import Data
-from fair_mapie.inspection import _page, _report
-from fair_mapie.inspection._breakdown import Breakdown, tabulate, tabulate_sizes
-from fair_mapie.inspection._gaps import GapTables, find_gaps
-from fair_mapie.inspection._reading import Reading
-from fair_mapie.inspection._rows import AuditRows
-from fair_mapie.inspection._targets import (
+from fair_mapie.inspection._report.page import as_page
+from fair_mapie.inspection._report.reading import write_reading
+from fair_mapie.inspection._report.rendering import as_fragment, as_text
+from fair_mapie.inspection._report.tables import TextTable, gap_table, group_table
+from fair_mapie.inspection._statistics.breakdown import Breakdown
+from fair_mapie.inspection._statistics.gaps import find_gaps
+from fair_mapie.inspection._statistics.rows import AuditRows
+from fair_mapie.inspection._statistics.tables import (
+    GapTables,
+    tabulate,
+    tabulate_checks,
+    tabulate_sizes,
+)
+from fair_mapie.inspection._statistics.targets import (
     Verdict,
     check_gap,
     check_level,
     read_targets,
-    tabulate_checks,
 )
 
 
@@ -82,8 +89,12 @@ class Audit:
 
         None without a target.
         """
-        worst_first: list[Verdict] = ["missed", "undecided", "met"]
-        return next((v for v in worst_first if v in set(self.targets["verdict"])), None)
+        verdicts = set(self.targets["verdict"])
+        if not verdicts:
+            return None
+        if "missed" in verdicts:
+            return "missed"
+        return "undecided" if "undecided" in verdicts else "met"
 
     @property
     def passed(self) -> bool | None:
@@ -91,7 +102,9 @@ class Audit:
 
         True is no proof, since there may be too few rows: see `verdict`.
         """
-        return None if self.verdict is None else self.verdict != "missed"
+        if self.verdict is None:
+            return None
+        return self.verdict != "missed"
 
     def to_html(self, path: str | PathLike[str]) -> None:
         """Write one self-contained page with the reading, the tables and the plots.
@@ -103,13 +116,17 @@ class Audit:
         path : str or path
             The file to write. The plots need the ``plot`` extra.
         """
-        Path(path).write_text(_page.as_page(self), encoding="utf-8")
+        Path(path).write_text(as_page(self), encoding="utf-8")
 
     def __repr__(self) -> str:
-        return _report.as_text(self)
+        return as_text(self.reading, self._text_tables())
 
     def _repr_html_(self) -> str:
-        return _report.as_fragment(self)
+        return as_fragment(self.reading, self._text_tables())
+
+    def _text_tables(self) -> list[TextTable]:
+        gaps = gap_table(self.gaps, self.gaps_by_attribute)
+        return [group_table(self.by_group), gaps]
 
 
 def audit(
@@ -175,29 +192,35 @@ def audit(
     Among cases with the true label "yes", the set leaves out the true label 100.0% of
     the time for "F", against 0.0% for "M". Allowing for chance, the gap is at least...
     """
-    limits = read_targets(confidence_level, max_gap, y_true is not None)
+    limits = read_targets(confidence_level, max_gap, has_truth=y_true is not None)
     rows = AuditRows.read(
         y_true, y_pred, sensitive_features, labels, intersect, control_features, groups
     )
+
+    everyone = Breakdown.of_everyone(rows)
     by_group = Breakdown.of_attributes(rows)
-    by_label = [] if y_true is None else Breakdown.of_attributes(rows, by_label=True)
+    by_label = Breakdown.of_attributes(rows, by_label=True) if rows.has_truth else []
     gaps = find_gaps(by_group, by_label)
+    # Every cell has a mean size, so without this gap no two groups can be compared.
     if not gaps["set_size"]:
         raise ValueError(_why_no_gap(rows))
-    everyone, n_rows = Breakdown.of_everyone(rows), len(rows.outcomes.mask)
-    checks = [check_gap(name, gap, gaps[name], n_rows) for name, gap in limits.items()]
+
+    checks = []
     if confidence_level is not None:
-        whole = Breakdown.of_attributes(replace(rows, control=None))
-        checks.insert(0, check_level(confidence_level, [everyone, *whole], n_rows))
+        checks.append(check_level(confidence_level, everyone, rows))
+    for name, limit in limits.items():
+        checks.append(check_gap(name, limit, gaps[name], rows.n_rows))
+
     overall = tabulate([everyone]).iloc[0]
-    tables = GapTables(by_group, by_label)
+    gap_tables = GapTables(by_group, by_label)
+    several_attributes = len(rows.attributes) > 1
     return Audit(
-        reading=Reading(overall, by_group, gaps, checks).sentences(),
+        reading=write_reading(rows, overall, by_group, gaps, checks),
         by_group=tabulate(by_group),
-        by_label=tabulate(by_label) if by_label else None,
+        by_label=tabulate(by_label) if rows.has_truth else None,
         overall=overall,
-        gaps=tables.overall(gaps),
-        gaps_by_attribute=tables.by_attribute(gaps) if len(by_group) > 1 else None,
+        gaps=gap_tables.overall(gaps),
+        gaps_by_attribute=gap_tables.by_attribute(gaps) if several_attributes else None,
         size_counts=tabulate_sizes(by_group),
         targets=tabulate_checks(checks),
     )

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import cycle
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
-from fair_mapie._plotting import COLORS, MARKERS, get_axes_pair, plain_text
+from fair_mapie._plotting import get_axes_pair, plain_text, series_style
 from fair_mapie._typing import Data
+from fair_mapie.inspection._plots.base import count_lines
 from fair_mapie.model_selection._summary import tabulate_search
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 
 class TradeOffDisplay:
@@ -104,33 +105,38 @@ class TradeOffDisplay:
         """
         # Wide enough for a parameter such as conformity_score=TopK(randomized=True).
         names = [plain_text(name, 44) for name in self.table["method"]]
-        n_lines = sum(name.count("\n") + 1.5 for name in names)
-        self.ax_ = get_axes_pair(ax, (10, max(3.8, 0.8 + 0.16 * n_lines)))
-        self.figure_ = self.ax_[0].figure
-        panels = {
-            "mean_set_size": "Mean set size",
-            "coverage_difference": "Coverage gap",
-        }
-        for axes, (column, title) in zip(self.ax_, panels.items(), strict=True):
-            styles = zip(self.table.to_dict("records"), cycle(COLORS), cycle(MARKERS))
-            handles = [
-                axes.errorbar(
-                    row[column],
-                    row["set_size_difference"],
-                    xerr=row[f"{column}_se"],
-                    yerr=row["set_size_difference_se"],
-                    color=color,
-                    marker=marker,
-                    markersize=8,
-                    linestyle="",
-                )[0]
-                for row, color, marker in styles
-            ]
-            axes.set_xlabel(f"{title} (± standard error)")
-            axes.locator_params(axis="x", nbins=5)
-            axes.grid(color="0.92")
-        self.ax_[0].set_ylabel("Set size gap (labels)")
-        self.ax_[1].legend(
+        # The legend sets the height. Half a line parts each entry from the next.
+        legend_lines = sum(count_lines(name) + 0.5 for name in names)
+        height = max(3.8, 0.8 + 0.16 * legend_lines)
+        self.ax_ = get_axes_pair(ax, figsize=(10, height))
+        left, right = self.ax_
+        self.figure_ = left.figure
+
+        self._draw_panel(left, "mean_set_size", "Mean set size")
+        handles = self._draw_panel(right, "coverage_difference", "Coverage gap")
+        left.set_ylabel("Set size gap (labels)")
+        right.legend(
             handles, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
         )
         return self
+
+    def _draw_panel(self, ax: Axes, column: str, title: str) -> list[Line2D]:
+        """Draw the gap in size against a column, and return each method's marker."""
+        handles = []
+        for i, method in enumerate(self.table.to_dict("records")):
+            color, marker = series_style(i)
+            point, _caps, _bars = ax.errorbar(
+                method[column],
+                method["set_size_difference"],
+                xerr=method[f"{column}_se"],
+                yerr=method["set_size_difference_se"],
+                color=color,
+                marker=marker,
+                markersize=8,
+                linestyle="",
+            )
+            handles.append(point)
+        ax.set_xlabel(f"{title} (± standard error)")
+        ax.locator_params(axis="x", nbins=5)
+        ax.grid(color="0.92")
+        return handles

@@ -12,7 +12,7 @@ from fair_mapie._estimators.classifier import FairConformalClassifier
 from fair_mapie._inputs import check_aligned
 from fair_mapie._plotting import COLORS, MARKERS, get_axes, plain_text
 from fair_mapie._typing import Data
-from fair_mapie.inspection._decomposition import (
+from fair_mapie.inspection._statistics.decomposition import (
     GapDecomposition,
     decompose_set_size_gap,
 )
@@ -21,12 +21,13 @@ from fair_mapie.partitions import LabelClustered
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# For each field of a GapDecomposition: its legend entry, line style and colour.
 _LINES = {
-    "bound": ("Bound: the sum of the three terms", "--"),
-    "within_clusters": ("Spread inside clusters", ":"),
-    "across_clusters": ("Spread across clusters", ":"),
-    "same_label": ("Same-label gap", ":"),
-    "gap": ("Gap in mean set size", "-"),
+    "bound": ("Bound: the sum of the three terms", "--", COLORS[0]),
+    "within_clusters": ("Spread inside clusters", ":", COLORS[1]),
+    "across_clusters": ("Spread across clusters", ":", COLORS[2]),
+    "same_label": ("Same-label gap", ":", COLORS[3]),
+    "gap": ("Gap in mean set size", "-", "black"),
 }
 
 
@@ -114,19 +115,26 @@ class GapDecompositionDisplay:
                 f"inside it; got {type(estimator).__name__}."
             )
         check_aligned(X=X, y=y, sensitive_features=sensitive_features)
-        own = estimator.partition
-        template = own if isinstance(own, LabelClustered) else LabelClustered()
-        clf, decompositions = copy(estimator), {}
+        template = estimator.partition
+        if not isinstance(template, LabelClustered):
+            template = LabelClustered()
+
+        # A shallow copy shares the fitted model, and leaves the user's thresholds be.
+        clf = copy(estimator)
+        decompositions = {}
         for count in n_clusters:
-            clf.set_params(partition=clone(template).set_params(n_clusters=count))
+            partition = clone(template).set_params(n_clusters=count)
+            clf.set_params(partition=partition)
+            clf.conformalize(X_conformalize, y_conformalize)
             decompositions[count] = decompose_set_size_gap(
                 y,
-                clf.conformalize(X_conformalize, y_conformalize).predict_mask(X),
+                clf.predict_mask(X),
                 sensitive_features=sensitive_features,
                 groups=groups,
                 clustering=cast(LabelClustered, clf.partition_),
                 labels=clf.classes_,
             )
+            # Keep to the first pair, so that each line is about the same two groups.
             groups = decompositions[count].groups
         return cls(decompositions).plot(ax)
 
@@ -143,23 +151,27 @@ class GapDecompositionDisplay:
         display : GapDecompositionDisplay
             This Display.
         """
-        counts = sorted(self.decompositions)
         pairs = {parts.groups for parts in self.decompositions.values()}
         if len(pairs) != 1:
             raise ValueError(
                 f"decompositions must all compare one pair of groups; got {pairs}. "
                 "Pass the same `groups` to each decompose_set_size_gap."
             )
-        self.ax_ = ax = get_axes(ax, (8.5, 4))
+        ax = get_axes(ax, figsize=(8.5, 4))
+        self.ax_ = ax
         self.figure_ = ax.figure
-        styles = zip(_LINES.items(), COLORS, MARKERS, strict=False)
-        for (field, (name, line)), color, marker in styles:
-            values = [abs(getattr(self.decompositions[k], field)) for k in counts]
-            color = "black" if field == "gap" else color
-            ax.plot(counts, values, line, color=color, marker=marker, label=name)
-        a, b = (plain_text(key, 50) for key in pairs.pop())
+
+        counts = sorted(self.decompositions)
+        decompositions = [self.decompositions[count] for count in counts]
+        for field, marker in zip(_LINES, MARKERS, strict=False):
+            label, line_style, color = _LINES[field]
+            values = [abs(getattr(parts, field)) for parts in decompositions]
+            ax.plot(counts, values, line_style, color=color, marker=marker, label=label)
+
+        a, b = pairs.pop()
+        title = f"{plain_text(a, 50)}\nagainst {plain_text(b, 50)}"
         ax.set(xlabel="Number of label clusters", ylabel="Labels", ylim=(0, None))
-        ax.set_title(f"{a}\nagainst {b}", fontsize="medium")
+        ax.set_title(title, fontsize="medium")
         ax.locator_params(axis="x", integer=True)
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         return self

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import (
-    factorize,
-    preview,
-)
+from fair_mapie._inputs import factorize, preview
 from fair_mapie._typing import Data, Floats, Ints
-from fair_mapie.inspection._rows import AuditRows
+from fair_mapie.inspection._statistics.rows import AuditRows
 from fair_mapie.metrics._cells import Cells
 from fair_mapie.partitions import LabelClustered
 
@@ -112,65 +109,86 @@ def decompose_set_size_gap(
     (0.5, 0.5, 0.0)
     """
     rows = AuditRows.read(y_true, y_pred, sensitive_features, labels)
-    outcomes, (encoded,) = rows.outcomes, rows.attributes
-    if outcomes.y is None or (classes := outcomes.labels) is None:
+    if not rows.has_truth:
         raise ValueError("A decomposition by true label needs y_true; got None.")
-    cells = Cells.from_rows(encoded.codes, outcomes.y)
-    totals = cells.add_up(outcomes.sizes)
-    whole = Cells.from_rows(cells.groups)
-    n_rows = whole.add_up(cells.counts)
-    means = whole.add_up(totals) / n_rows
-    a, b = _choose_pair(groups, encoded.keys, means)
+    true_labels = rows.true_labels()
+    classes = true_labels.keys
+    (attribute,) = rows.attributes
+
+    cells = Cells.from_rows(groups=attribute.codes, strata=true_labels.codes)
+    cell_totals = cells.add_up(rows.outcomes.sizes)
+    by_group = Cells.from_rows(cells.groups)
+    mean_sizes = by_group.add_up(cell_totals) / by_group.add_up(cells.counts)
+
+    a, b = _choose_pair(groups, attribute.keys, mean_sizes)
     clusters = _read_clusters(clustering, classes)
+    shares_a, weighted_sizes_a = _by_label(cells, cell_totals, a, len(classes))
+    shares_b, weighted_sizes_b = _by_label(cells, cell_totals, b, len(classes))
 
-    def by_label(group: int) -> tuple[Floats, Floats]:
-        """Return P(y | group), and its product with r(y, group)."""
-        own = cells.groups == group
-        share, mass = np.zeros((2, len(classes)))
-        share[cells.strata[own]] = cells.counts[own] / n_rows[group]
-        mass[cells.strata[own]] = totals[own] / n_rows[group]
-        return share, mass
-
-    (share_a, mass_a), (share_b, mass_b) = by_label(a), by_label(b)
-    cluster_share = np.bincount(clusters, share_a)
-    cluster_size = _divide(np.bincount(clusters, mass_a), cluster_share, means[a])
-    size_a = _divide(mass_a, share_a, cluster_size[clusters])
-    by_cluster = pd.Series(size_a).groupby(clusters)
-    return GapDecomposition(
-        groups=(encoded.keys[a], encoded.keys[b]),
-        gap=float(means[a] - means[b]),
-        label_mix=float((share_a - share_b) @ size_a),
-        same_label=float(share_b @ size_a - mass_b.sum()),
-        within_clusters=float((by_cluster.max() - by_cluster.min()).max()),
-        across_clusters=float(np.ptp(cluster_size)),
-        missing_labels=[
-            classes[i] for i in np.flatnonzero((share_a == 0) & (share_b > 0))
-        ],
+    # The mean size in a of each cluster, and then r(y, a). Where a has no rows, each
+    # is filled in from the coarser mean.
+    cluster_sizes_a = _divide(
+        np.bincount(clusters, weights=weighted_sizes_a),
+        np.bincount(clusters, weights=shares_a),
+        fill=mean_sizes[a],
     )
+    sizes_a = _divide(weighted_sizes_a, shares_a, fill=cluster_sizes_a[clusters])
+
+    by_cluster = pd.Series(sizes_a).groupby(clusters)
+    cluster_ranges = by_cluster.max() - by_cluster.min()
+    only_in_b = np.flatnonzero((shares_a == 0) & (shares_b > 0))
+    # The gap is split at what b's mean would be with a's size for each label.
+    return GapDecomposition(
+        groups=(attribute.keys[a], attribute.keys[b]),
+        gap=float(mean_sizes[a] - mean_sizes[b]),
+        label_mix=float((shares_a - shares_b) @ sizes_a),
+        same_label=float(shares_b @ sizes_a - weighted_sizes_b.sum()),
+        within_clusters=float(cluster_ranges.max()),
+        across_clusters=float(np.ptp(cluster_sizes_a)),
+        missing_labels=[classes[label] for label in only_in_b],
+    )
+
+
+def _by_label(
+    cells: Cells, cell_totals: Floats, group: int, n_labels: int
+) -> tuple[Floats, Floats]:
+    """Return P(y | group) for each label y, and its product with r(y, group)."""
+    in_group = cells.groups == group
+    labels = cells.strata[in_group]
+    counts = np.zeros(n_labels)
+    counts[labels] = cells.counts[in_group]
+    totals = np.zeros(n_labels)
+    totals[labels] = cell_totals[in_group]
+    n_rows = counts.sum()
+    return counts / n_rows, totals / n_rows
 
 
 def _divide(totals: Data, weights: Data, fill: Data) -> Floats:
-    return np.divide(
-        totals, weights, out=np.zeros(len(totals)) + fill, where=weights > 0
-    )
+    """Return the means, and `fill` for those without weight."""
+    means = np.full(len(totals), fill)
+    return np.divide(totals, weights, out=means, where=weights > 0)
 
 
 def _choose_pair(
-    pair: tuple[Any, Any] | None, keys: list[Any], means: Floats
+    pair: tuple[Any, Any] | None, keys: list[Any], mean_sizes: Floats
 ) -> tuple[int, int]:
+    """Return the positions in `keys` of the two groups to compare."""
     if len(keys) < 2:
         raise ValueError(
             f"sensitive_features has only {preview(keys)}; a gap needs two."
         )
     if pair is None:
-        order = np.argsort(-means, kind="stable")
-        return order[0], order[-1]
-    if isinstance(pair, str) or len(pair) != 2 or any(key not in keys for key in pair):
+        # If all means are equal, argmax and argmin would give the same group.
+        largest_first = np.argsort(-mean_sizes, kind="stable")
+        return largest_first[0], largest_first[-1]
+    is_pair = not isinstance(pair, str) and len(pair) == 2
+    if not is_pair or any(key not in keys for key in pair):
         raise ValueError(f"groups must be two of {preview(keys)}; got {pair!r}.")
     return keys.index(pair[0]), keys.index(pair[1])
 
 
 def _read_clusters(clustering: Any, classes: list[Any]) -> Ints:
+    """Number each label's cluster from 0."""
     if clustering is None:
         return np.zeros(len(classes), dtype=np.intp)
     if isinstance(clustering, LabelClustered) and hasattr(clustering, "clusters_"):
@@ -180,6 +198,8 @@ def _read_clusters(clustering: Any, classes: list[Any]) -> Ints:
             "clustering must be a fitted LabelClustered, such as clf.partition_, or a "
             f"dict from label to cluster; got {clustering!r}."
         )
-    if lacking := [label for label in classes if label not in clustering]:
+    lacking = [label for label in classes if label not in clustering]
+    if lacking:
         raise ValueError(f"clustering has no cluster for {preview(lacking)}.")
-    return factorize([clustering[label] for label in classes], "clustering")[0]
+    codes, _ = factorize([clustering[label] for label in classes], "clustering")
+    return codes

@@ -1,0 +1,1 @@
+"""The Displays. Each holds its numbers, and `plot` draws them."""

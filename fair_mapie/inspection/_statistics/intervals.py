@@ -1,0 +1,133 @@
+"""Confidence intervals for the mean of each cell."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from scipy import special
+
+from fair_mapie._typing import Floats, Ints
+from fair_mapie.metrics._cells import Cells
+
+ALPHA = 0.05
+# How far beyond the sizes seen, in labels, an unseen set is allowed for.
+_UNSEEN_REACH = 10
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Shares, with exact (Clopper-Pearson) intervals. Without rows, they are NaN."""
+
+    means: Floats
+    counts: Floats
+
+    @property
+    def extremes(self) -> tuple[int, int]:
+        """The smallest and the largest value of a row."""
+        return 0, 1
+
+    @property
+    def variances(self) -> Floats:
+        return self.means * (1 - self.means)
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        """Return each cell's lower and upper bound."""
+        means, counts, position = self._distinct
+        low = _lower_bound_of_rate(means, counts, alpha)
+        # The most that the hits can be is what the fewest misses leave.
+        high = 1 - _lower_bound_of_rate(1 - means, counts, alpha)
+        return low[position], high[position]
+
+    @cached_property
+    def _distinct(self) -> tuple[Floats, Floats, Ints]:
+        """The distinct pairs of a mean and a count, and each cell's place among them.
+
+        The beta quantile is slow, and small cells mostly repeat each other.
+        """
+        pairs = np.column_stack([self.means, self.counts])
+        distinct, position = np.unique(pairs, axis=0, return_inverse=True)
+        return distinct[:, 0], distinct[:, 1], position.ravel()
+
+
+def _lower_bound_of_rate(rates: Floats, counts: Floats, alpha: float) -> Floats:
+    hits = rates * counts
+    beta_quantile = special.betaincinv(hits, counts - hits + 1, alpha / 2)
+    return np.where(hits == 0, 0, beta_quantile)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Mean set sizes, with t intervals."""
+
+    means: Floats
+    counts: Floats
+    variances: Floats
+    smallest_seen: int
+    largest_seen: int
+    n_labels: int
+
+    @property
+    def extremes(self) -> tuple[int, int]:
+        """The smallest and the largest size that is allowed for."""
+        smallest = max(self.smallest_seen - _UNSEEN_REACH, 0)
+        largest = min(self.largest_seen + _UNSEEN_REACH, self.n_labels)
+        return smallest, largest
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        """Compute each bound as if the cell had one more row, of an extreme size.
+
+        Sizes are skewed. A small cell often lacks its rare large sets, and then both
+        its mean and its variance are too low for a plain t interval.
+        """
+        # With the extra row, a cell's count is its degrees of freedom. The quantile
+        # is slow, so it is taken once for each count.
+        degrees, position = np.unique(self.counts, return_inverse=True)
+        t = -special.stdtrit(degrees, alpha / 2)[position]
+
+        smallest, largest = self.extremes
+        means, standard_errors = self._with_one_more_row(smallest)
+        low = means - t * standard_errors
+        means, standard_errors = self._with_one_more_row(largest)
+        high = means + t * standard_errors
+        return np.clip(low, 0, self.n_labels), np.clip(high, 0, self.n_labels)
+
+    def _with_one_more_row(self, size: int) -> tuple[Floats, Floats]:
+        """Return the means and their standard errors, if each cell gained this set."""
+        weight = 1 / (self.counts + 1)
+        deviation = size - self.means
+        means = self.means + weight * deviation
+        variances = (1 - weight) * (self.variances + weight * deviation**2)
+        return means, np.sqrt(variances / self.counts)
+
+
+Estimates: TypeAlias = Rates | Sizes
+
+
+def effective_counts(
+    estimates: Estimates, cells: Cells, person_sums: Floats, person_counts: Floats
+) -> Floats:
+    """Return how many independent rows each cell is worth, given repeated people.
+
+    `person_sums` and `person_counts` are those of each person within a cell, and
+    `cells` adds them up. The rows are divided by the design effect: the variance that
+    people's totals show, over that of independent rows. Both variances allow for one
+    more person, all of whose rows are extreme. So rows count for more than their
+    people only as far as the data show them to be independent.
+    """
+    means = estimates.means
+    residuals = person_sums - person_counts * means[cells.codes]
+    smallest, largest = estimates.extremes
+    extreme_deviation = np.maximum(means - smallest, largest - means)
+
+    # A cell in which no row counts gives 0 / 0.
+    with np.errstate(invalid="ignore"):
+        # The extra person has as many rows as the person behind the average row.
+        n_extra_rows = cells.add_up(person_counts**2) / estimates.counts
+        extra_squares = n_extra_rows * extreme_deviation**2
+        variance_of_people = cells.add_up(residuals**2) + n_extra_rows * extra_squares
+        variance_of_rows = estimates.counts * estimates.variances + extra_squares
+        design_effect = variance_of_people / variance_of_rows
+
+    # No row is worth more than an independent one. fmax also turns NaN into 1.
+    return estimates.counts / np.fmax(design_effect, 1)

@@ -1,0 +1,191 @@
+"""The estimates, the gaps and the targets as the frames that an `Audit` holds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fair_mapie._inputs import Groups, describe_key
+from fair_mapie._typing import Data
+from fair_mapie.inspection._statistics.breakdown import Breakdown
+from fair_mapie.inspection._statistics.gaps import Gap, clearest_of, widest_of
+from fair_mapie.inspection._statistics.intervals import ALPHA
+from fair_mapie.inspection._statistics.pairs import Pair
+from fair_mapie.inspection._statistics.targets import Check
+from fair_mapie.metrics._outcomes import NEED_TRUTH, Quantity
+
+_COLUMNS: tuple[Quantity, ...] = (
+    "coverage",
+    "mean_set_size",
+    "singleton_rate",
+    "empty_set_rate",
+    "full_set_rate",
+    "singleton_error",
+)
+_WITHOUT_INTERVAL = ("empty_set_rate", "full_set_rate")
+
+
+def tabulate(attributes: Sequence[Breakdown]) -> pd.DataFrame:
+    """Return a row for each cell of each attribute."""
+    tables = [pd.DataFrame(_columns(breakdown)) for breakdown in attributes]
+    return pd.concat(tables).set_axis(_index(attributes))
+
+
+def tabulate_sizes(attributes: Sequence[Breakdown]) -> pd.DataFrame:
+    """Return the number of sets of each size, in each cell of each attribute."""
+    counts = np.concatenate([breakdown.size_counts() for breakdown in attributes])
+    return pd.DataFrame(counts, index=_index(attributes)).rename_axis(columns="size")
+
+
+def tabulate_checks(checks: Sequence[Check]) -> pd.DataFrame:
+    """Return a row for each target."""
+    rows = [
+        (check.target, check.value, *check.interval, check.verdict, check.rows_needed)
+        for check in checks
+    ]
+    return pd.DataFrame(
+        rows,
+        index=[check.name for check in checks],
+        columns=["target", "value", "ci_low", "ci_high", "verdict", "rows_needed"],
+    )
+
+
+class GapTables:
+    """Gaps as tables, whose groups are keys of the tables by group and by label."""
+
+    def __init__(
+        self, by_group: Sequence[Breakdown], by_label: Sequence[Breakdown]
+    ) -> None:
+        self._keys = _split_index(by_group)
+        if by_label:
+            self._keys |= _split_index(by_label)
+
+    def overall(self, gaps: dict[str, list[Gap]]) -> pd.DataFrame:
+        """Return a row for each kind of gap: the largest of the attributes' gaps."""
+        rows = [self._row(of_kind) for of_kind in gaps.values()]
+        return pd.DataFrame(rows, index=list(gaps))
+
+    def by_attribute(self, gaps: dict[str, list[Gap]]) -> pd.DataFrame:
+        """Return a row for each attribute and kind of gap."""
+        all_gaps = [gap for of_kind in gaps.values() for gap in of_kind]
+        all_gaps.sort(key=lambda gap: gap.attribute)
+        index = pd.MultiIndex.from_tuples(
+            [(gap.breakdown.attribute_name, gap.name) for gap in all_gaps],
+            names=["attribute", "gap"],
+        )
+        return pd.DataFrame([self._row([gap]) for gap in all_gaps], index=index)
+
+    def _row(self, gaps: list[Gap]) -> dict[str, Any]:
+        if not gaps:
+            return {}
+        widest = widest_of(gaps)
+        clearest = clearest_of(gaps)
+        highest, lowest = self._keys_of(widest.breakdown, widest.widest)
+        return {
+            "difference": widest.widest.difference,
+            "ci_low": clearest.ci_low,
+            "ci_high": max(gap.ci_high for gap in gaps),
+            "p_value": min(gap.p_value for gap in gaps),
+            "lowest_group": lowest,
+            "highest_group": highest,
+            "clearest_pair": self._keys_of(clearest.breakdown, clearest.clearest),
+        }
+
+    def _keys_of(self, breakdown: Breakdown, pair: Pair) -> tuple[Any, Any]:
+        index = self._keys[breakdown]
+        higher, lower = index[[pair.higher, pair.lower]].tolist()
+        return higher, lower
+
+
+def _columns(breakdown: Breakdown) -> dict[str, Data]:
+    columns: dict[str, Data] = {"count": breakdown.cells.counts}
+    if breakdown.rows.people is not None:
+        columns["people"] = breakdown.n_units
+    for quantity in _COLUMNS:
+        if quantity in NEED_TRUTH and not breakdown.rows.has_truth:
+            continue
+        estimates = breakdown.estimate(quantity)
+        columns[quantity] = estimates.means
+        if quantity not in _WITHOUT_INTERVAL:
+            low, high = estimates.interval(ALPHA)
+            columns[f"{quantity}_ci_low"] = low
+            columns[f"{quantity}_ci_high"] = high
+    return columns
+
+
+def _index(attributes: Sequence[Breakdown]) -> pd.Index:
+    """Return the key of each cell of each attribute."""
+    if len(attributes) == 1:
+        levels = _levels(attributes[0])
+    else:
+        levels = _stacked_levels(attributes)
+    if len(levels) == 1:
+        (level,) = levels
+        return level.index[level.codes]
+    # From codes and not from tuples, whose levels pandas would sort. The codes are in
+    # order, so lookups stay fast.
+    return pd.MultiIndex(
+        levels=[level.index for level in levels],
+        codes=[level.codes for level in levels],
+        names=[level.names[0] for level in levels],
+    )
+
+
+def _split_index(attributes: Sequence[Breakdown]) -> dict[Breakdown, pd.Index]:
+    """Return each attribute's part of their common index."""
+    index = _index(attributes)
+    parts = {}
+    start = 0
+    for breakdown in attributes:
+        stop = start + breakdown.n_cells
+        parts[breakdown] = index[start:stop]
+        start = stop
+    return parts
+
+
+def _levels(breakdown: Breakdown) -> list[Groups]:
+    """Return a level for each control column, the true label and each group column."""
+    levels = []
+    for part in (breakdown.control, breakdown.label, breakdown.group):
+        if part is not None:
+            levels.extend(part.apart())
+    return levels
+
+
+def _stacked_levels(attributes: Sequence[Breakdown]) -> list[Groups]:
+    """Return the levels of several attributes, after one that names the attribute."""
+    names = [breakdown.attribute_name for breakdown in attributes]
+    n_cells = [breakdown.n_cells for breakdown in attributes]
+    attribute_of_cell = np.repeat(np.arange(len(attributes)), n_cells)
+    attribute_level = Groups(attribute_of_cell, names, ("attribute",))
+
+    levels_by_attribute = [_levels(breakdown) for breakdown in attributes]
+    levels = [_stack(parts) for parts in zip(*levels_by_attribute, strict=True)]
+    # The last level holds the groups of all attributes, so it takes the name of none.
+    levels[-1] = replace(levels[-1], names=("group",))
+    return [attribute_level, *levels]
+
+
+def _stack(parts: Sequence[Groups]) -> Groups:
+    """Put one attribute's cells after another's, under common keys."""
+    keys_by_part = [part.keys for part in parts]
+    if _types_clash(keys_by_part):
+        keys_by_part = [[describe_key(key) for key in keys] for keys in keys_by_part]
+
+    position: dict[Any, int] = {}
+    codes = []
+    for part, keys in zip(parts, keys_by_part, strict=True):
+        for key in keys:
+            position.setdefault(key, len(position))
+        common_codes = np.array([position[key] for key in keys])
+        codes.append(common_codes[part.codes])
+    return Groups(np.concatenate(codes), list(position), parts[0].names)
+
+
+def _types_clash(keys_by_part: list[list[Any]]) -> bool:
+    """Tell whether an index would merge keys of two types, such as True and 1."""
+    all_keys = [key for keys in keys_by_part for key in keys]
+    typed_keys = {(type(key), key) for key in all_keys}
+    return len(set(all_keys)) < len(typed_keys)
