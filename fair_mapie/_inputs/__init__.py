@@ -21,7 +21,6 @@ from fair_mapie._inputs.containers import (
 from fair_mapie._inputs.groups import (
     Groups,
     check_groups_given,
-    choose_groups,
     encode_groups,
 )
 from fair_mapie._inputs.labels import (
@@ -43,6 +42,7 @@ from fair_mapie._inputs.probabilities import (
     row_blocks,
     top_columns,
 )
+from fair_mapie._inputs.sensitive_columns import choose_groups
 from fair_mapie._inputs.sets import (
     add_absent_labels,
     count_labels,

@@ -1,6 +1,6 @@
 """One column of labels or groups, in any container."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import combinations
 from typing import Any
@@ -36,16 +36,20 @@ def read_column(values: Data, name: str) -> np.ndarray[Any, Any]:
 
 def factorize(values: Data, name: str) -> tuple[Ints, list[Any]]:
     """Return each row's code, and the sorted distinct values that the codes index."""
-    if (coded := native_codes(values)) is not None:
-        codes, uniques = coded
-        order, uniques = _factorize_sorted(uniques, name)
-        codes = np.append(order, -1)[codes]
-    else:
+    coded = native_codes(values)
+    if coded is None:
         column = read_column(values, name)
-        if column.dtype.kind == "i" and _is_compact(column):
+        if _is_compact(column):
             return _factorize_compact(column)
         codes, uniques = _factorize_sorted(column, name)
-    if n_missing := np.count_nonzero(codes < 0):
+    else:
+        unsorted_codes, unsorted_uniques = coded
+        sorted_code, uniques = _factorize_sorted(unsorted_uniques, name)
+        # A missing value has the code -1, which picks the -1 that is appended.
+        codes = np.append(sorted_code, -1)[unsorted_codes]
+
+    n_missing = np.count_nonzero(codes < 0)
+    if n_missing > 0:
         raise ValueError(
             f"{name} has {n_missing} missing value(s). Drop those rows, or fill them "
             "with a value of their own, such as 'unknown'."
@@ -55,16 +59,21 @@ def factorize(values: Data, name: str) -> tuple[Ints, list[Any]]:
 
 def to_list(values: Iterable[Any]) -> list[Any]:
     """Return values that compare and hash alike, whichever container they came from."""
+    # Objects (O), dates (M) and durations (m) need a look at each value.
     if isinstance(values, np.ndarray) and values.dtype.kind not in "OMm":
         return values.tolist()
-    return [_to_python(v) if isinstance(v, np.generic) else v for v in values]
+    return [_to_python(value) for value in values]
 
 
-def _to_python(value: np.generic) -> Any:
-    # `item` turns nanoseconds into an integer.
+def _to_python(value: Any) -> Any:
+    if not isinstance(value, np.generic):
+        return value
+    # `item` would turn nanoseconds into an integer.
     if isinstance(value, np.datetime64) and value.dtype != "datetime64[D]":
         return pd.Timestamp(value)
-    return pd.Timedelta(value) if isinstance(value, np.timedelta64) else value.item()
+    if isinstance(value, np.timedelta64):
+        return pd.Timedelta(value)
+    return value.item()
 
 
 def _factorize_sorted(column: Data, name: str) -> tuple[Ints, Data]:
@@ -80,23 +89,28 @@ def _factorize_sorted(column: Data, name: str) -> tuple[Ints, Data]:
         ) from error
 
 
-def _is_compact(column: Ints) -> bool:
-    return bool(len(column) and column.min() >= 0 and column.max() < len(column))
+def _is_compact(column: np.ndarray[Any, Any]) -> bool:
+    """Tell whether these are integers from 0 to below their number of rows."""
+    if column.dtype.kind != "i" or len(column) == 0:
+        return False
+    return column.min() >= 0 and column.max() < len(column)
 
 
 def _factorize_compact(column: Ints) -> tuple[Ints, list[Any]]:
     """Factorize small non-negative integers by counting, which beats hashing."""
-    present = np.bincount(column) > 0
-    codes = column if present.all() else (np.cumsum(present) - 1)[column]
-    return codes.astype(np.intp, copy=False), np.flatnonzero(present).tolist()
+    is_present = np.bincount(column) > 0
+    if is_present.all():
+        codes = column
+    else:
+        code_of_value = np.cumsum(is_present) - 1
+        codes = code_of_value[column]
+    return codes.astype(np.intp, copy=False), np.flatnonzero(is_present).tolist()
 
 
 def check_aligned(**inputs: Data) -> None:
     """Refuse lazy inputs, and indexes with the same keys in different orders."""
     for (name_a, a), (name_b, b) in combinations(_indexes(inputs), 2):
-        if (len(a), a.nlevels) != (len(b), b.nlevels) or a.equals(b):
-            continue
-        if a.isin(b).all() and b.isin(a).all():
+        if _is_reordered(a, b):
             raise ValueError(
                 f"The indexes of {name_a} and {name_b} hold the same keys in different "
                 "orders, so matching rows by position would pair the wrong people. "
@@ -105,31 +119,46 @@ def check_aligned(**inputs: Data) -> None:
             )
 
 
+def _is_reordered(a: pd.Index, b: pd.Index) -> bool:
+    if len(a) != len(b) or a.nlevels != b.nlevels or a.equals(b):
+        return False
+    # Indexes with other keys, as after `reset_index`, say nothing about the order.
+    return a.isin(b).all() and b.isin(a).all()
+
+
 def _indexes(inputs: Mapping[str, Data]) -> Iterator[tuple[str, pd.Index]]:
+    """Yield each pandas index with its input's name, and refuse any lazy input."""
     for name, value in inputs.items():
         if isinstance(value, pd.Series | pd.DataFrame):
             yield name, value.index
         elif isinstance(value, Mapping):
-            yield from _indexes({f"{name}[{k!r}]": v for k, v in value.items()})
+            columns = {f"{name}[{key!r}]": column for key, column in value.items()}
+            yield from _indexes(columns)
         elif is_list_of_columns(value):
-            yield from _indexes({f"{name}[{i}]": v for i, v in enumerate(value)})
+            columns = {f"{name}[{i}]": column for i, column in enumerate(value)}
+            yield from _indexes(columns)
         elif value is not None:
             check_in_memory(value, name)
 
 
 def is_list_of_columns(data: Data) -> bool:
     """Tell a list of Series from other lists, which hold rows."""
-    is_list = isinstance(data, list | tuple) and 0 < len(data) <= MAX_LISTED_COLUMNS
-    return is_list and all(is_column(item) or is_lazy(item) for item in data)
+    if not isinstance(data, list | tuple) or not 0 < len(data) <= MAX_LISTED_COLUMNS:
+        return False
+    return all(is_column(item) or is_lazy(item) for item in data)
 
 
 def describe_key(key: object) -> str:
     """Spell a label, group or intersection for a reader."""
-    return ", ".join(map(describe_key, key)) if isinstance(key, tuple) else str(key)
+    if isinstance(key, tuple):
+        return ", ".join(describe_key(part) for part in key)
+    return str(key)
 
 
 def preview(values: Iterable[object], limit: int = 10) -> str:
     """List the first few values for a message."""
-    items: Sequence[object] = list(values)
-    shown = ", ".join(map(repr, to_list(items[:limit])))
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+    items = list(values)
+    shown = ", ".join(repr(item) for item in to_list(items[:limit]))
+    if len(items) <= limit:
+        return shown
+    return f"{shown} and {len(items) - limit} more"

@@ -25,7 +25,8 @@ def _wrap(data: Data) -> Data:
     if isinstance(data, _READ_DIRECTLY):
         return data
     # narwhals knows only the chunked forms of Arrow's containers.
-    if arrow := nw.dependencies.get_pyarrow():
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow is not None:
         if isinstance(data, arrow.Array):
             data = arrow.chunked_array([data])
         elif isinstance(data, arrow.RecordBatch):
@@ -60,28 +61,39 @@ def as_array(data: Data, name: str, *, mixed: bool = True) -> np.ndarray[Any, An
     With `mixed`, a list's items keep their types: NumPy would turn NaN beside text
     into text.
     """
+    # Not `isinstance`: a masked array and a matrix are subclasses that need converting.
     if type(data) is np.ndarray:
         return data
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        return np.where(data.mask, np.array(None), data.data)
+        return _with_none(data.data, is_missing=data.mask)
     if isinstance(data, list | tuple):
         if data and _is_tensor(data[0]):
             return np.array([as_array(item, name) for item in data])
         return np.asarray(data, dtype=object if mixed else None)
+
     check_in_memory(data, name)
     data = _wrap(data)
     if isinstance(data, nw.DataFrame):
-        return np.array([as_array(column, name) for column in data.iter_columns()]).T
+        columns = [as_array(column, name) for column in data.iter_columns()]
+        return np.array(columns).T
     if isinstance(data, nw.Series):
-        # Arrow's own conversion gives a null the value of some category.
         values = data.to_numpy()
-        if data.null_count():
-            return np.where(data.is_null().to_numpy(), np.array(None), values)
-        return values
+        if data.null_count() == 0:
+            return values
+        # Arrow's own conversion gives a null the value of some category.
+        return _with_none(values, is_missing=data.is_null().to_numpy())
     if _is_tensor(data):
-        # NumPy has no bfloat16.
-        return (data.float() if "bfloat" in str(data.dtype) else data).numpy(force=True)
-    return data.toarray() if sparse.issparse(data) else np.asarray(data)
+        if "bfloat" in str(data.dtype):  # NumPy has no such type.
+            data = data.float()
+        return data.numpy(force=True)
+    if sparse.issparse(data):
+        return data.toarray()
+    return np.asarray(data)
+
+
+def _with_none(values: Data, is_missing: Data) -> np.ndarray[Any, Any]:
+    """Return the values as objects, with None for those that are missing."""
+    return np.where(is_missing, np.array(None), values)
 
 
 def list_values(column: Data) -> list[Any]:
@@ -91,6 +103,7 @@ def list_values(column: Data) -> list[Any]:
 
 
 def _is_tensor(data: Data) -> bool:
+    # Nobody has a tensor without having imported torch, which is slow to import.
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(data, torch.Tensor)
 
@@ -104,7 +117,7 @@ def column_name(data: Data) -> Hashable:
     """Return the name of a frame library's column, or None."""
     data = _wrap(data)
     if isinstance(data, nw.Series):
-        return data.name or None
+        return data.name or None  # polars names an unnamed column "".
     return data.name if isinstance(data, pd.Series | pd.Index) else None
 
 
@@ -129,15 +142,19 @@ def frame_columns(data: Data) -> list[tuple[Hashable, Data]] | None:
         data = data.to_frame(index=False, allow_duplicates=True)
     if isinstance(data, nw.DataFrame):
         return [(column.name, column.to_native()) for column in data.iter_columns()]
-    return list(data.items()) if isinstance(data, pd.DataFrame) else None
+    if isinstance(data, pd.DataFrame):
+        return list(data.items())
+    return None
 
 
 def take_columns(frame: Data, names: Sequence[Hashable]) -> Data:
     """Return a frame with these columns, in this order."""
     frame = _wrap(frame)
     if isinstance(frame, nw.DataFrame):
-        place = {name: i for i, name in enumerate(list[Hashable](frame.columns))}
-        return frame[:, [place[name] for name in names]].to_native()
+        # By position, so that an unknown name is a KeyError in every library.
+        columns: list[Hashable] = list(frame.columns)
+        position = {name: i for i, name in enumerate(columns)}
+        return frame[:, [position[name] for name in names]].to_native()
     return frame.loc[:, list(names)]
 
 
@@ -145,8 +162,12 @@ def take_rows(X: Data, rows: Ints) -> Data:
     """Return the rows at these positions, in the same kind of container."""
     wrapped = _wrap(X)
     if isinstance(wrapped, nw.DataFrame | nw.Series):
-        return wrapped[np.arange(len(wrapped))[rows]].to_native()
-    return safe_indexing(indexable(X)[0], rows)
+        # A splitter may give a mask or negative positions, which not all frames take.
+        positions = np.arange(len(wrapped))[rows]
+        return wrapped[positions].to_native()
+    # This converts the sparse formats that can't be indexed.
+    (X,) = indexable(X)
+    return safe_indexing(X, rows)
 
 
 def native_codes(values: Data) -> tuple[Ints, np.ndarray[Any, Any]] | None:
@@ -162,13 +183,15 @@ def native_codes(values: Data) -> tuple[Ints, np.ndarray[Any, Any]] | None:
         return codes, np.asarray(uniques, dtype=object)
     if not isinstance(dtype, nw.String | nw.Categorical | nw.Enum):
         return None
-    used = column.drop_nulls().unique().to_list()
-    if not used or not all(isinstance(value, str) for value in used):
+
+    uniques = column.drop_nulls().unique().to_list()
+    # Arrow's categories can be of any type, and only text survives the cast below.
+    if not uniques or not all(isinstance(value, str) for value in uniques):
         return None
-    coded = column.cast(nw.String).replace_strict(
-        used, list(range(len(used))), return_dtype=nw.Int64
-    )
-    return coded.fill_null(-1).to_numpy(), np.array(used, dtype=object)
+    positions = list(range(len(uniques)))
+    texts = column.cast(nw.String)
+    codes = texts.replace_strict(uniques, positions, return_dtype=nw.Int64)
+    return codes.fill_null(-1).to_numpy(), np.array(uniques, dtype=object)
 
 
 def is_categorical(values: Data) -> bool:
@@ -199,8 +222,10 @@ def _typed_column(values: Data) -> Data:
     """Return the column, or a frame's only one, in the form that shows its type."""
     if isinstance(values, np.ndarray):
         return values
-    if (columns := frame_columns(values)) and len(columns) == 1:
-        values = columns[0][1]
+    columns = frame_columns(values)
+    if columns is not None and len(columns) == 1:
+        _, values = columns[0]
+    # Such a pandas column shows its text or categories only as an Arrow array.
     if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
         values = nw.dependencies.get_pyarrow().array(values)
     return _wrap(values)

@@ -3,6 +3,9 @@
 The inputs' graphs are joined as they are. Dask's optimizer would give each selection
 of a frame's columns its own reading and its own shuffle, and so its own partitions and
 order of rows. Without it they share those tasks, which run once.
+
+A graph is a dict from keys to tasks. A task is a tuple of a function and its arguments,
+in which a key stands for that task's result.
 """
 
 from collections.abc import Callable
@@ -15,7 +18,7 @@ from uuid import uuid4
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import is_lazy
+from fair_mapie._inputs.containers import is_lazy
 from fair_mapie._typing import Bools, Data
 
 __all__ = ["compute_partitions", "is_lazy", "map_masks"]
@@ -34,8 +37,15 @@ def map_masks(
     function = partial(_predict_partition, deepcopy(predict), row_shape)
     graph, tasks = _tasks(function, inputs)
     name = f"predict-mask-{uuid4().hex}"
-    graph |= {(name, i, *[0] * len(row_shape)): task for i, task in enumerate(tasks)}
-    chunks = ((np.nan,) * len(tasks), *((size,) for size in row_shape))
+    # A chunk's key has its position on each axis, and only the rows are split.
+    other_axes = (0,) * len(row_shape)
+    for i, task in enumerate(tasks):
+        graph[(name, i, *other_axes)] = task
+
+    # NaN is Dask's mark for a length that is known only once it is computed.
+    row_chunks = (np.nan,) * len(tasks)
+    other_chunks = [(size,) for size in row_shape]
+    chunks = (row_chunks, *other_chunks)
     return dask.array.Array(graph, name, chunks, dtype=bool)
 
 
@@ -45,15 +55,19 @@ def compute_partitions(function: Callable[..., T], **inputs: Data) -> list[T]:
 
     graph, tasks = _tasks(function, inputs)
     name = f"partition-result-{uuid4().hex}"
-    results = {(name, i): task for i, task in enumerate(tasks)}
-    return Delayed(name, graph | results | {name: (list, list(results))}).compute()
+    result_keys = [(name, i) for i in range(len(tasks))]
+    graph.update(zip(result_keys, tasks, strict=True))
+    graph[name] = (list, result_keys)
+    return Delayed(name, graph).compute()
 
 
 def _predict_partition(
     predict: Callable[..., Bools], row_shape: tuple[int, ...], X: Data, **params: Data
 ) -> Bools:
     # A filter can leave a partition without rows, which models refuse.
-    return predict(X, **params) if len(X) else np.empty((0, *row_shape), dtype=bool)
+    if len(X) == 0:
+        return np.empty((0, *row_shape), dtype=bool)
+    return predict(X, **params)
 
 
 def _tasks(
@@ -63,13 +77,27 @@ def _tasks(
     from dask.core import flatten
 
     graph: Graph = {}
-    given = {name: data for name, data in inputs.items() if data is not None}
-    keys: dict[str, list[Any]] = {name: [] for name in given}
-    for name, data in given.items():
+    keys: dict[str, list[Any]] = {}
+    for name, data in inputs.items():
         if is_lazy(data):
             data = _whole_rows(data)
             graph.update(data.__dask_graph__())
             keys[name] = list(flatten(data.__dask_keys__()))
+        elif data is not None:
+            keys[name] = []  # It has no partitions, and is refused below.
+    _check_same_partitions(keys)
+    _check_same_shuffles(graph, keys)
+
+    # Under a key of its own, a fitted model travels to each worker once.
+    function_key = f"function-{uuid4().hex}"
+    graph[function_key] = function
+    call = partial(_call, list(keys))
+    keys_by_partition = zip(*keys.values(), strict=True)
+    tasks = [(call, function_key, *part_keys) for part_keys in keys_by_partition]
+    return graph, tasks
+
+
+def _check_same_partitions(keys: dict[str, list[Any]]) -> None:
     counts = {name: len(keys[name]) for name in keys}
     if len(set(counts.values())) > 1:
         raise ValueError(
@@ -77,26 +105,21 @@ def _tasks(
             f"partitions; got these numbers of partitions: {counts}. Take them from "
             "one DataFrame."
         )
-    _check_same_shuffles(graph, keys)
-    # Under a key of its own, a fitted model travels to each worker once.
-    shared = f"function-{uuid4().hex}"
-    graph[shared] = function
-    call = partial(_call, list(keys))
-    return graph, [(call, shared, *parts) for parts in zip(*keys.values(), strict=True)]
 
 
 def _whole_rows(data: Data) -> Data:
+    """Join an array's chunks along all axes but the first. A frame has whole rows."""
     if not hasattr(data, "chunks"):
         return data
-    return data.rechunk(dict.fromkeys(range(1, data.ndim), -1), method="tasks")
+    one_chunk = dict.fromkeys(range(1, data.ndim), -1)
+    return data.rechunk(one_chunk, method="tasks")
 
 
 def _call(names: list[str], function: Callable[..., T], *parts: Data) -> T:
+    """Call `function` on one partition of each input, once they are computed."""
     partition = dict(zip(names, parts, strict=True))
-    for (name_a, a), (name_b, b) in combinations(partition.items(), 2):
-        # Stricter than in memory: a key that one lacks may be in another partition.
-        indexed = all(isinstance(part, pd.Series | pd.DataFrame) for part in (a, b))
-        if len(a) != len(b) or (indexed and len(a) and not a.index.equals(b.index)):
+    for name_a, name_b in combinations(partition, 2):
+        if not _same_rows(partition[name_a], partition[name_b]):
             raise ValueError(
                 f"The partitions of {name_a} and {name_b} hold different rows, or "
                 "the same rows in different orders, so matching rows by position "
@@ -105,13 +128,24 @@ def _call(names: list[str], function: Callable[..., T], *parts: Data) -> T:
     return function(**partition)
 
 
+def _same_rows(a: Data, b: Data) -> bool:
+    if len(a) != len(b):
+        return False
+    have_indexes = all(isinstance(part, pd.Series | pd.DataFrame) for part in (a, b))
+    if len(a) == 0 or not have_indexes:
+        return True
+    # Stricter than in memory: a key that one lacks may be in another partition.
+    return a.index.equals(b.index)
+
+
 def _check_same_shuffles(graph: Graph, keys: dict[str, list[Any]]) -> None:
     """Refuse inputs that were shuffled apart: each run gives another order."""
     from dask.optimization import cull
 
-    shuffles = {
-        name: set(filter(_is_barrier, cull(graph, keys[name])[0])) for name in keys
-    }
+    shuffles = {}
+    for name in keys:
+        needed_tasks, _ = cull(graph, keys[name])
+        shuffles[name] = {key for key in needed_tasks if _is_barrier(key)}
     for a, b in combinations(shuffles, 2):
         if shuffles[a] != shuffles[b]:
             raise ValueError(

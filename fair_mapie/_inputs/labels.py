@@ -31,15 +31,19 @@ def read_labels(y: Data, name: str) -> tuple[Ints, list[Any]]:
                 f"{array.shape}. If it is one-hot, pass each row's label, such as "
                 f"`np.argmax({name}, axis=1)`. Multi-label data is not supported."
             )
-        y = array if array.ndim else y
+        # What is no column at all stays as it is, so that the error names its type.
+        if array.ndim > 0:
+            y = array
     return factorize(y, name)
 
 
 def encode_labels(y: Data, classes: Data, name: str = "y") -> Ints:
     """Return the position in `classes` of each label in `y`."""
     codes, found = read_labels(y, name)
-    position = {label: i for i, label in enumerate(check_classes(classes, "labels"))}
-    if unknown := [label for label in found if label not in position]:
+    known = check_classes(classes, "labels")
+    position = {label: i for i, label in enumerate(known)}
+    unknown = [label for label in found if label not in position]
+    if unknown:
         check_not_misspelt(unknown, name, position, "the known labels")
         raise ValueError(
             f"{name} holds {preview(unknown)}, but the known labels are "
@@ -47,19 +51,25 @@ def encode_labels(y: Data, classes: Data, name: str = "y") -> Ints:
             "spelling and type, train the model on every class, and give a metric "
             "labels=estimator.classes_."
         )
-    return np.array([position[label] for label in found], dtype=np.intp)[codes]
+    position_of_code = np.array([position[label] for label in found], dtype=np.intp)
+    return position_of_code[codes]
 
 
 def match_columns(table: Data, labels: list[Any], name: str) -> list[Any] | None:
     """Return the column of a frame for each label, or None to match by position."""
-    if (columns := column_names(table)) is None:
+    columns = column_names(table)
+    if columns is None:
         return None
-    # Column names that came back from a file, or from polars, are text.
-    by_name = {str(column): column for column in columns} | {c: c for c in columns}
-    found = [by_name.get(label, by_name.get(str(label))) for label in labels]
-    if None not in found:
-        return found
-    if found.count(None) < len(found):
+    # Column names that came back from a file, or from polars, are text. So each name
+    # and label also stands for its text, though an exact match comes first.
+    by_name: dict[Any, Any] = {str(column): column for column in columns}
+    by_name.update({column: column for column in columns})
+    matched = [by_name.get(label, by_name.get(str(label))) for label in labels]
+
+    n_unmatched = matched.count(None)
+    if n_unmatched == 0:
+        return matched
+    if n_unmatched < len(labels):
         raise ValueError(
             f"The columns of {name} are {preview(columns)}, but the labels are "
             f"{preview(labels)}. Make them agree, or pass an array to match by "
@@ -71,25 +81,19 @@ def match_columns(table: Data, labels: list[Any], name: str) -> list[Any] | None
 
 def match_pattern(columns: list[Any], labels: list[Any], name: str) -> list[Any] | None:
     """Match a header such as "p_dog", "p_cat", which has each label in one pattern."""
-    by_text = {_loose_text(column): column for column in columns}
+    headings = [_loose_text(column) for column in columns]
     texts = [_loose_text(label) for label in labels]
-    longest = max(texts, key=len, default="")
-    if not longest or not len(set(texts)) == len(labels) == len(by_text) == len(
-        columns
-    ):
+    all_distinct = len(set(headings)) == len(columns) and len(set(texts)) == len(labels)
+    if len(columns) != len(labels) or not all_distinct:
         return None
-    for header in by_text:
-        before, found, after = header.rpartition(longest)
-        if found and all(before + text + after in by_text for text in texts):
-            break
-    else:
+    pattern = _find_pattern(headings, texts)
+    if pattern is None:
         return None
-    matched = [by_text[before + text + after] for text in texts]
-    numbered = any(
-        list(by_text) == [f"{before}{first + i}{after}" for i in range(len(columns))]
-        for first in (0, 1)
-    )
-    if numbered and matched != columns:
+
+    prefix, suffix = pattern
+    column_of_heading = dict(zip(headings, columns, strict=True))
+    matched = [column_of_heading[prefix + text + suffix] for text in texts]
+    if matched != columns and _is_numbered(headings, prefix, suffix):
         raise ValueError(
             f"The numbers in the columns of {name}, {preview(columns)}, may be "
             f"positions, or the labels {preview(labels)} in another order. Name each "
@@ -98,7 +102,31 @@ def match_pattern(columns: list[Any], labels: list[Any], name: str) -> list[Any]
     return matched
 
 
+def _find_pattern(headings: list[str], texts: list[str]) -> tuple[str, str] | None:
+    """Return a prefix and a suffix that turn each label's text into a heading."""
+    # The longest label is the least likely to turn up in a prefix or a suffix.
+    longest = max(texts, key=len, default="")
+    if not longest:
+        return None
+    present = set(headings)
+    for heading in headings:
+        prefix, found, suffix = heading.rpartition(longest)
+        if found and all(prefix + text + suffix in present for text in texts):
+            return prefix, suffix
+    return None
+
+
+def _is_numbered(headings: list[str], prefix: str, suffix: str) -> bool:
+    """Tell whether the headings count the columns, from 0 or from 1."""
+    for first in (0, 1):
+        numbers = range(first, first + len(headings))
+        if headings == [f"{prefix}{number}{suffix}" for number in numbers]:
+            return True
+    return False
+
+
 def _loose_text(value: object) -> str:
+    # The label 1.0 is often spelt "1" in a heading.
     return str(value).casefold().removesuffix(".0")
 
 

@@ -20,19 +20,28 @@ def check_levels(confidence_level: Data) -> Floats:
         )
     several = np.iterable(confidence_level) and not isinstance(confidence_level, str)
     levels = list(confidence_level) if several else [confidence_level]
-    if not levels or not all(isinstance(v, Real) and 0 < float(v) < 1 for v in levels):
+    if not levels or not all(_is_level(level) for level in levels):
         raise ValueError(
             "confidence_level must be a number strictly between 0 and 1, such as 0.9, "
             f"or a list of them; got {confidence_level!r}."
         )
-    # Through text, so that float32(0.9) means 0.9 and not 0.89999998.
-    return np.array(
-        [float(str(v) if isinstance(v, np.floating) else v) for v in levels]
-    )
+    return np.array([_to_float(level) for level in levels])
+
+
+def _is_level(value: object) -> bool:
+    return isinstance(value, Real) and 0 < float(value) < 1
+
+
+def _to_float(level: Data) -> float:
+    if isinstance(level, np.floating):
+        # Through text, so that float32(0.9) means 0.9 and not 0.89999998.
+        return float(str(level))
+    return float(level)
 
 
 def check_option(value: object, name: str, options: Collection[object]) -> None:
     """Refuse a value that is not one of `options`."""
+    # In a list, so that an unhashable value gets this error too.
     if value not in list(options):
         raise ValueError(f"{name} must be one of {preview(options)}; got {value!r}.")
 
@@ -54,4 +63,5 @@ def check_real(
 
 def make_generator(random_state: Seed) -> np.random.Generator:
     """Turn scikit-learn's `random_state` into a generator of our own."""
-    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    seed = check_random_state(random_state).randint(2**31 - 1)
+    return np.random.default_rng(seed)

@@ -9,8 +9,6 @@ from fair_mapie._inputs.containers import as_array
 from fair_mapie._typing import Data, Floats, Ints
 
 BLOCK_VALUES = 2**16
-# Without the methods' wrappers, which take as long as a row does.
-_lowest, _highest = np.minimum.reduce, np.maximum.reduce
 
 
 def read_probabilities(proba: Data, n_classes: int) -> Floats:
@@ -21,10 +19,12 @@ def read_probabilities(proba: Data, n_classes: int) -> Floats:
             f"The probabilities must have one column for each of the {n_classes} "
             f"classes; got shape {array.shape}."
         )
-    if array.dtype.kind in "fiub":
+    if array.dtype.kind in "fiub":  # Floats, integers or Booleans.
         return array
     try:
-        return np.where(pd.isna(array), np.nan, array.astype(object)).astype(float)
+        # pandas.NA is no float. As NaN, it gets the error that names its row.
+        values = np.where(pd.isna(array), np.nan, array.astype(object))
+        return values.astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"The probabilities must be numbers ({error}). Pass only the classes' "
@@ -48,39 +48,49 @@ def row_blocks(
     the user's rows, `start` is the number of its first row, for the error. `scale`
     makes the blocks that many times larger.
     """
-    n_rows, n_classes = len(proba if subset is None else subset), proba.shape[1]
-    step = max(1, scale * BLOCK_VALUES // n_classes)
-    ones = np.ones(n_classes)
+    n_rows = len(proba) if subset is None else len(subset)
+    n_classes = proba.shape[1]
+    rows_per_block = max(1, scale * BLOCK_VALUES // n_classes)
     # Half precision moves a sum by under 0.01; rounding to three decimals moves it
     # by at most 0.0005 for each class.
-    slack = min(0.01 + 0.0005 * n_classes, 0.75)
-    for first in range(0, n_rows, step):
-        rows = slice(first, first + step)
-        block: Floats = np.ascontiguousarray(
-            proba[rows if subset is None else subset[rows]], dtype=np.float64
-        )
-        if checked or not _is_valid(block, ones, slack):
+    tolerance = min(0.01 + 0.0005 * n_classes, 0.75)
+    ones = np.ones(n_classes)
+
+    for first in range(0, n_rows, rows_per_block):
+        rows = slice(first, first + rows_per_block)
+        values = proba[rows] if subset is None else proba[subset[rows]]
+        block: Floats = np.ascontiguousarray(values, dtype=np.float64)
+        if checked:
             block = _fill_rows_of_zeros(block)
-            if not (checked or _is_valid(block, ones, slack)):
-                numbers = np.arange(len(proba)) if subset is None else subset
-                raise ValueError(_explain(block, start + numbers[rows], slack))
+        elif not _is_valid(block, ones, tolerance):
+            # A row of zeros fails the check too, so only now is one looked for.
+            block = _fill_rows_of_zeros(block)
+            if not _is_valid(block, ones, tolerance):
+                row_numbers = np.arange(len(proba)) if subset is None else subset
+                raise ValueError(_explain(block, start + row_numbers[rows], tolerance))
         yield rows, block
 
 
-def _is_valid(block: Floats, ones: Floats, slack: float) -> bool:
-    # Written so that NaN fails each comparison.
-    if not _lowest(block, None) >= 0:
+def _is_valid(block: Floats, ones: Floats, tolerance: float) -> bool:
+    """Tell whether no value is negative and each row sums to 1. NaN fails both."""
+    # The methods `min` and `max` wrap these calls, and add 3% to a one-row prediction.
+    if not np.minimum.reduce(block, axis=None) >= 0:
         return False
+    # With ten classes, this product is six times as fast as `sum(axis=1)`.
     sums = block.dot(ones)
-    return 1 - slack <= _lowest(sums) and _highest(sums) <= 1 + slack
+    lowest_sum = np.minimum.reduce(sums)
+    highest_sum = np.maximum.reduce(sums)
+    return 1 - tolerance <= lowest_sum and highest_sum <= 1 + tolerance
 
 
 def _fill_rows_of_zeros(block: Floats) -> Floats:
     # The first column clears most blocks, without a pass over the others.
     if block[:, 0].all():
         return block
-    empty = ~block.any(axis=1, keepdims=True)
-    return np.where(empty, 1 / block.shape[1], block) if empty.any() else block
+    is_all_zeros = ~block.any(axis=1, keepdims=True)
+    if not is_all_zeros.any():
+        return block
+    return np.where(is_all_zeros, 1 / block.shape[1], block)
 
 
 def top_columns(proba: Floats) -> Ints:
@@ -109,19 +119,31 @@ def check_row_by_row(
         )
 
 
-def _explain(block: Floats, numbers: Ints, slack: float) -> str:
-    if (bad := ~np.isfinite(block).all(axis=1)).any():
-        cause = (
+def _explain(block: Floats, row_numbers: Ints, tolerance: float) -> str:
+    row, cause = _first_fault(block, tolerance)
+    return f"The probabilities are not valid: row {row_numbers[row]} {cause}."
+
+
+def _first_fault(block: Floats, tolerance: float) -> tuple[np.intp, str]:
+    """Return the first row with the gravest kind of fault, and its description."""
+    is_not_finite = ~np.isfinite(block).all(axis=1)
+    if is_not_finite.any():
+        return is_not_finite.argmax(), (
             "holds NaN or infinity, or a missing value. Check the model's inputs; "
             "for OneVsRestClassifier, use scikit-learn 1.7 or later"
         )
-    elif (bad := (block < 0).any(axis=1)).any():
+
+    is_negative = (block < 0).any(axis=1)
+    if is_negative.any():
         cause = "holds a negative value. If these are logits, apply a softmax"
-    else:
-        totals = block.sum(axis=1)
-        bad = np.abs(totals - 1) >= min(slack, np.abs(totals - 1).max())
-        cause = (
-            f"sums to {totals[bad][0]:.4g}, not 1. If these are logits, apply a "
-            "softmax; if they are percentages or scores, divide each row by its sum"
-        )
-    return f"The probabilities are not valid: row {numbers[bad.argmax()]} {cause}."
+        return is_negative.argmax(), cause
+
+    sums = block.sum(axis=1)
+    errors = np.abs(sums - 1)
+    # `_is_valid` rounds otherwise, so the worst row counts even if just within bounds.
+    is_off = errors >= min(tolerance, errors.max())
+    row = is_off.argmax()
+    return row, (
+        f"sums to {sums[row]:.4g}, not 1. If these are logits, apply a softmax; if "
+        "they are percentages or scores, divide each row by its sum"
+    )

@@ -29,31 +29,30 @@ _LISTS_OF_LABELS = (
 def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | None]:
     """Return the sets as an (n, K) mask, and its columns' labels where known."""
     known = None if labels is None else check_classes(labels, "labels")
-    if isinstance(y_pred, tuple) and len(y_pred) == 2 and np.ndim(y_pred[1]) == 3:
-        raise ValueError(
-            "y_pred is the pair that predict_set returns. Pass its second item."
-        )
-    if isinstance(y_pred, list) and len({np.shape(row) for row in y_pred}) > 1:
-        raise ValueError(_LISTS_OF_LABELS)
-    array = as_array(y_pred, "y_pred", mixed=False)
-    if isinstance(y_pred, list) and _may_list_labels(array):
-        raise ValueError(_LISTS_OF_LABELS)
+    array = _read_array(y_pred)
     if _holds_python_sets(array):
         return _from_python_sets(array, known)
+
     mask = _as_mask(array)
     if known is not None and len(known) != mask.shape[1]:
         raise ValueError(
             f"labels has {len(known)} entries, but the sets have {mask.shape[1]} "
             "columns. Pass the estimator's `classes_`."
         )
-    if (columns := column_names(y_pred)) is None:
+    columns = column_names(y_pred)
+    if columns is None:
         return mask, known
-    named = check_classes(pd.Series(columns, dtype=object), "The columns of y_pred")
+    # In a Series, a name that is a tuple stays one value.
+    header = check_classes(pd.Series(columns, dtype=object), "The columns of y_pred")
     if known is None:
-        return mask, named
+        return mask, header
+
     matched = match_columns(y_pred, known, "y_pred")
-    if matched := matched or match_pattern(columns, known, "y_pred"):
-        mask = mask[:, [named.index(column) for column in matched]]
+    if matched is None:
+        matched = match_pattern(columns, known, "y_pred")
+    if matched:
+        positions = [header.index(column) for column in matched]
+        mask = mask[:, positions]
     return mask, known
 
 
@@ -64,18 +63,26 @@ def read_truth_and_sets(
     check_aligned(y_true=y_true, y_pred=y_pred)
     mask, known = read_sets(y_pred, labels)
     if known is None:
-        y, known = _guess_labels(y_true, mask.shape[1])
+        y, known = _guess_labels(y_true, n_columns=mask.shape[1])
+    elif labels is not None:
+        y = encode_labels(y_true, known, "y_true")
+    elif column_names(y_pred) is not None:
+        known = _labels_of_header(known, y_true)
+        y = encode_labels(y_true, known, "y_true")
     else:
-        if labels is None and column_names(y_pred) is not None:
-            # Most libraries name a column by text, whatever the type of its label.
-            by_text = {str(label): label for label in read_labels(y_true, "y_true")[1]}
-            known = [by_text.get(name, name) for name in known]
-        elif labels is None:
-            mask, known = add_absent_labels(mask, known, y_true)
+        # Python sets name only the labels that they hold.
+        mask, known = add_absent_labels(mask, known, y_true)
         y = encode_labels(y_true, known, "y_true")
     if len(y) != len(mask):
         raise ValueError(f"y_true has {len(y)} rows, but y_pred has {len(mask)}.")
     return y, mask, known
+
+
+def _labels_of_header(header: list[Any], y_true: Data) -> list[Any]:
+    """Give names the type of the true labels: most libraries name a column by text."""
+    _, found = read_labels(y_true, "y_true")
+    label_of_text = {str(label): label for label in found}
+    return [label_of_text.get(name, name) for name in header]
 
 
 def _guess_labels(y_true: Data, n_columns: int) -> tuple[Ints, list[Any]]:
@@ -88,8 +95,11 @@ def _guess_labels(y_true: Data, n_columns: int) -> tuple[Ints, list[Any]]:
             f"The sets have {n_columns} columns, but y_true has {len(found)} distinct "
             f"labels, so the columns can't be matched to labels. {advice}"
         )
+    categories = category_order(y_true)
+    if not categories:
+        return y, found
     used = set(found)
-    order = [label for label in category_order(y_true) or found if label in used]
+    order = [label for label in categories if label in used]
     if order != found:
         raise ValueError(
             "The columns of the sets may follow the categories of y_true "
@@ -100,10 +110,30 @@ def _guess_labels(y_true: Data, n_columns: int) -> tuple[Ints, list[Any]]:
 
 def count_labels(mask: Bools) -> Ints:
     """Return the size of each set, in the narrowest unsigned type."""
-    if mask.shape[1] < 256:
-        # Several times faster than `sum` on short rows.
-        return np.einsum("ij->i", mask.view(np.uint8))
-    return mask.view(np.uint8).sum(axis=1, dtype=np.min_scalar_type(mask.shape[1]))
+    n_labels = mask.shape[1]
+    ones_and_zeros = mask.view(np.uint8)
+    if n_labels < 256:
+        # Several times faster than `sum` on short rows, but it adds up in one byte.
+        return np.einsum("ij->i", ones_and_zeros)
+    return ones_and_zeros.sum(axis=1, dtype=np.min_scalar_type(n_labels))
+
+
+def _read_array(y_pred: Data) -> np.ndarray[Any, Any]:
+    """Convert to an array, unless that would misread a tuple or a list."""
+    if isinstance(y_pred, tuple) and len(y_pred) == 2 and np.ndim(y_pred[1]) == 3:
+        raise ValueError(
+            "y_pred is the pair that predict_set returns. Pass its second item."
+        )
+    if not isinstance(y_pred, list):
+        return as_array(y_pred, "y_pred", mixed=False)
+
+    row_shapes = {np.shape(row) for row in y_pred}
+    if len(row_shapes) > 1:
+        raise ValueError(_LISTS_OF_LABELS)
+    array = as_array(y_pred, "y_pred", mixed=False)
+    if _may_list_labels(array):
+        raise ValueError(_LISTS_OF_LABELS)
+    return array
 
 
 def _may_list_labels(array: np.ndarray[Any, Any]) -> bool:
@@ -112,8 +142,10 @@ def _may_list_labels(array: np.ndarray[Any, Any]) -> bool:
         return False
     if array.dtype.kind in "iu":
         # A set repeats no label, so a mask is ambiguous only with up to two columns.
-        return bool(np.diff(np.sort(array), axis=1).all())
-    return array.dtype.kind == "U" or array.shape[1] == 1
+        steps = np.diff(np.sort(array, axis=1), axis=1)
+        return bool(np.all(steps != 0))
+    is_text = array.dtype.kind == "U"
+    return is_text or array.shape[1] == 1
 
 
 def _holds_python_sets(array: np.ndarray[Any, Any]) -> bool:
@@ -127,11 +159,13 @@ def _holds_python_sets(array: np.ndarray[Any, Any]) -> bool:
 def _from_python_sets(sets: Data, known: list[Any] | None) -> tuple[Bools, list[Any]]:
     members = list(chain.from_iterable(sets))
     if known is None:
-        known = factorize(members, "y_pred")[1]
+        _, known = factorize(members, "y_pred")
         check_spellings(known, "y_pred", fold_case=False)
-    rows = np.repeat(np.arange(len(sets)), [len(row) for row in sets])
+    sizes = [len(row) for row in sets]
+    rows = np.repeat(np.arange(len(sets)), sizes)
+    columns = encode_labels(members, known, "y_pred")
     mask = np.zeros((len(sets), len(known)), dtype=bool)
-    mask[rows, encode_labels(members, known, "y_pred")] = True
+    mask[rows, columns] = True
     return mask, known
 
 
@@ -139,19 +173,26 @@ def add_absent_labels(
     mask: Bools, known: list[Any], y_true: Data
 ) -> tuple[Bools, list[Any]]:
     """Give a column to each true label that has none: no set holds it."""
-    held = set(known)
-    found = read_labels(y_true, "y_true")[1]
-    absent = [label for label in found if label not in held]
-    unrelated = (
-        held and held.isdisjoint(found) and not {*map(type, held)} & {*map(type, found)}
-    )
-    if unrelated:
+    _, found = read_labels(y_true, "y_true")
+    if _are_unrelated(known, found):
         raise ValueError(
             f"y_true holds {preview(found)}, but the sets hold {preview(known)}. Give "
             "both the same labels, of the same type; positions are not labels."
         )
+    held = set(known)
+    absent = [label for label in found if label not in held]
     check_not_misspelt(absent, "y_true", known, "the sets")
-    return np.pad(mask, [(0, 0), (0, len(absent))]), known + absent
+    empty_columns = np.zeros((len(mask), len(absent)), dtype=bool)
+    return np.hstack([mask, empty_columns]), known + absent
+
+
+def _are_unrelated(known: list[Any], found: list[Any]) -> bool:
+    """Tell whether two lists of labels share no value, and not even a type."""
+    if not known:  # All the sets are empty.
+        return False
+    known_types = {type(label) for label in known}
+    found_types = {type(label) for label in found}
+    return set(known).isdisjoint(found) and known_types.isdisjoint(found_types)
 
 
 def _as_mask(array: np.ndarray[Any, Any]) -> Bools:
@@ -172,6 +213,7 @@ def _as_mask(array: np.ndarray[Any, Any]) -> Bools:
         return array
     if array.shape[1] == 1:
         raise ValueError(_LISTS_OF_LABELS)
+    # Missing values first, because pandas.NA can't be compared.
     if pd.isna(array).any() or not ((array == 0) | (array == 1)).all():
         raise ValueError(
             "y_pred must hold only True and False, or 0 and 1. Pass the result of "

@@ -7,9 +7,9 @@ from unicodedata import normalize
 
 def check_spellings(values: Iterable[Any], name: str, *, fold_case: bool) -> None:
     """Refuse distinct values that a reader would take for the same."""
-    seen: dict[str, Any] = {}
+    first_spelling: dict[str, Any] = {}
     for value in values:
-        first = seen.setdefault(_plain(value, fold_case), value)
+        first = first_spelling.setdefault(_plain(value, fold_case=fold_case), value)
         if first is not value:
             raise ValueError(
                 f"{name} has both {first!r} and {value!r}, which differ only in "
@@ -23,11 +23,16 @@ def check_not_misspelt(
 ) -> None:
     """Refuse a value that is not among `known`, but reads like one that is."""
     known = set(known)
-    if not (unknown := [value for value in values if value not in known]):
+    unknown = [value for value in values if value not in known]
+    if not unknown:
         return
-    spellings = {_plain(value, True): value for value in sorted(known, key=repr)}
+    # Sorted, so that the message is the same in each run.
+    spellings = {
+        _plain(value, fold_case=True): value for value in sorted(known, key=repr)
+    }
     for value in unknown:
-        if (twin := spellings.get(_plain(value, True))) is not None:
+        twin = spellings.get(_plain(value, fold_case=True))
+        if twin is not None:
             raise ValueError(
                 f"{name} holds {value!r} where {known_name} have {twin!r}. The two "
                 f"differ only in {_difference(value, twin)}: give both the same "
@@ -35,18 +40,22 @@ def check_not_misspelt(
             )
 
 
-def _plain(value: object, fold_case: bool) -> str:
+def _plain(value: object, *, fold_case: bool) -> str:
+    """Return the text that all spellings of a value share."""
     text = normalize("NFC", str(value))
+    trimmed = text.strip().removesuffix(".").rstrip()
     # A label such as "." or " " has nothing else to tell it by.
-    text = text.strip().removesuffix(".").rstrip() or text
+    if trimmed:
+        text = trimmed
     return text.casefold() if fold_case else text
 
 
 def _difference(a: object, b: object) -> str:
+    """Name what two spellings of one value differ in."""
     if isinstance(a, str) != isinstance(b, str) or str(a) == str(b):
         return "type"
     if normalize("NFC", str(a)) == normalize("NFC", str(b)):
         return "how their accents are encoded"
-    if _plain(a, False) != _plain(b, False):
+    if _plain(a, fold_case=False) != _plain(b, fold_case=False):
         return "letter case"
     return "outer spaces or a final full stop"
