@@ -15,7 +15,8 @@ class Cells:
     """The pairs of a stratum and a group that have rows, in that order.
 
     Groups are compared only within a stratum, such as a true label. `strata`, `groups`
-    and `counts` have an entry for each cell.
+    and `counts` have an entry for each cell. Rows are added up with `np.bincount`, in
+    bins of which some may be empty: the cells are the others.
     """
 
     strata: Ints
@@ -27,25 +28,43 @@ class Cells:
     @classmethod
     def from_rows(cls, groups: Ints, strata: Ints | None = None) -> Self:
         """Find the cells from each row's codes. No strata means a single one."""
-        width = int(groups.max(initial=0)) + 1
-        bins = groups if strata is None else strata.astype(np.int64) * width + groups
-        pairs = None
-        if bins.max(initial=0) > _MAX_DENSE_BINS:
-            pairs, bins = np.unique(bins, return_inverse=True)
-        counts = np.bincount(bins)
-        used = np.flatnonzero(counts)
-        pairs = used if pairs is None else pairs
-        return cls(pairs // width, pairs % width, counts[used], bins, used)
+        n_groups = int(groups.max(initial=0)) + 1
+        if strata is None:
+            pair_of_row = groups
+        else:
+            pair_of_row = strata.astype(np.int64) * n_groups + groups
+
+        if pair_of_row.max(initial=0) <= _MAX_DENSE_BINS:
+            # A bin for every possible pair spares sorting the rows.
+            bin_of_row = pair_of_row
+            counts = np.bincount(bin_of_row)
+            bin_of_cell = np.flatnonzero(counts)
+            pair_of_cell = bin_of_cell
+        else:
+            # That would take too much memory, so only the pairs that occur get a bin.
+            pair_of_cell, bin_of_row = np.unique(pair_of_row, return_inverse=True)
+            counts = np.bincount(bin_of_row)
+            bin_of_cell = np.arange(len(counts))
+
+        return cls(
+            strata=pair_of_cell // n_groups,
+            groups=pair_of_cell % n_groups,
+            counts=counts[bin_of_cell],
+            _bin_of_row=bin_of_row,
+            _bin_of_cell=bin_of_cell,
+        )
 
     @property
     def codes(self) -> Ints:
         """Each row's cell."""
-        lookup = np.zeros(self._bin_of_cell.max(initial=0) + 1, dtype=np.intp)
-        lookup[self._bin_of_cell] = np.arange(len(self.counts))
-        return lookup[self._bin_of_row]
+        n_bins = self._bin_of_cell.max(initial=0) + 1
+        cell_of_bin = np.zeros(n_bins, dtype=np.intp)
+        cell_of_bin[self._bin_of_cell] = np.arange(len(self.counts))
+        return cell_of_bin[self._bin_of_row]
 
     def add_up(self, values: Data) -> Floats:
         """Sum the rows' values in each cell. None counts the rows."""
         if values is None:
             return self.counts.astype(float)
-        return np.bincount(self._bin_of_row, values)[self._bin_of_cell].astype(float)
+        bin_sums = np.bincount(self._bin_of_row, weights=values)
+        return bin_sums[self._bin_of_cell].astype(float)

@@ -18,6 +18,7 @@ Quantity: TypeAlias = Literal[
     "full_set_rate",
 ]
 NEED_TRUTH = ("coverage", "singleton_error")
+# These depend on which label each column is, or on how many there are.
 NEED_LABELS = (*NEED_TRUTH, "full_set_rate")
 
 
@@ -33,8 +34,10 @@ class Outcomes:
     def read(cls, y_true: Data, y_pred: Data, labels: Data) -> Self:
         """Read the sets, and the true labels unless they are None."""
         if y_true is None:
-            return cls(None, *read_sets(y_pred, labels))
-        return cls(*read_truth_and_sets(y_true, y_pred, labels))
+            mask, known = read_sets(y_pred, labels)
+            return cls(None, mask, known)
+        y, mask, known = read_truth_and_sets(y_true, y_pred, labels)
+        return cls(y, mask, known)
 
     @classmethod
     def read_for(
@@ -42,13 +45,17 @@ class Outcomes:
     ) -> Self:
         """Read no more than one quantity needs."""
         if quantity in NEED_TRUTH:
-            return cls(*read_truth_and_sets(y_true, y_pred, labels))
+            # Not through `read`, because here a y_true of None is an error.
+            y, mask, known = read_truth_and_sets(y_true, y_pred, labels)
+            return cls(y, mask, known)
+
         sets = cls.read(None, y_pred, labels)
         if y_true is not None and len(y_true) != len(sets.mask):
             raise ValueError(
                 f"y_true has {len(y_true)} rows, but y_pred has {len(sets.mask)}."
             )
-        if quantity == "full_set_rate" and labels is None and sets.labels is not None:
+        labels_came_from_sets = labels is None and sets.labels is not None
+        if quantity == "full_set_rate" and labels_came_from_sets:
             # Python sets name only their members, and y_true may hold more labels.
             return cls.read(y_true, y_pred, None)
         return sets
@@ -79,7 +86,8 @@ class Outcomes:
             case "singleton_rate":
                 return self.sizes == 1, None
             case "singleton_error":
-                return (self.sizes == 1) & ~self.covered, self.sizes == 1
+                is_singleton = self.sizes == 1
+                return is_singleton & ~self.covered, is_singleton
             case "empty_set_rate":
                 return self.sizes == 0, None
             case "full_set_rate":

@@ -248,7 +248,9 @@ def set_metrics(labels: Data) -> dict[str, Callable[..., float]]:
         "full_set_rate": full_set_rate,
         "singleton_error": singleton_error,
     }
-    return {
-        name: update_wrapper(partial(metric, labels=labels), metric, ["__name__"])
-        for name, metric in metrics.items()
-    }
+    return {name: _with_labels(metric, labels) for name, metric in metrics.items()}
+
+
+def _with_labels(metric: Callable[..., float], labels: Data) -> Callable[..., float]:
+    # MetricFrame reads a metric's `__name__`, which a partial lacks.
+    return update_wrapper(partial(metric, labels=labels), metric, assigned=["__name__"])

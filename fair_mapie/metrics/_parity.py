@@ -146,10 +146,11 @@ def coverage_group_min(
     >>> coverage_group_min(y, sets, sensitive_features=["F", "F", "M", "M"])
     0.5
     """
-    totals = _by_group(
+    attributes = _by_group(
         "coverage", y_true, y_pred, labels, sample_weight, sensitive_features, intersect
     )
-    return min(float(t.extremes("between_groups")[0].min()) for t in totals)
+    lowest = [totals.extremes("between_groups").lowest for totals in attributes]
+    return float(np.min(lowest))
 
 
 def label_coverage_difference(
@@ -214,7 +215,8 @@ def label_coverage_difference(
         intersect,
         by_label=True,
     )
-    return _difference(totals, method, np.mean if agg == "mean" else np.max)
+    over_labels = np.mean if agg == "mean" else np.max
+    return _difference(totals, method, over_strata=over_labels)
 
 
 def set_size_difference(
@@ -459,19 +461,23 @@ def _difference(
     method: Method,
     over_strata: Callable[[Floats], Any] = np.max,
 ) -> float:
+    """Return the largest of the attributes' gaps."""
     gaps = []
     for totals in attributes:
         lowest, highest, reference = totals.extremes(method)
-        if not len(lowest):
+        if len(lowest) == 0:  # No row counts, as when no set has one label.
             return np.nan
-        gaps.append(over_strata(np.maximum(reference - lowest, highest - reference)))
+        stratum_gaps = np.maximum(reference - lowest, highest - reference)
+        gaps.append(over_strata(stratum_gaps))
     return float(max(gaps))
 
 
 def _ratio(attributes: list[Totals], method: Method) -> float:
+    """Return the smallest of the attributes' ratios, each taken to be at most 1."""
     ratios = []
     for totals in attributes:
-        (lowest,), (highest,), (reference,) = totals.extremes(method)
+        # No ratio is taken by label, so there is a single stratum.
+        lowest, highest, reference = [means.item() for means in totals.extremes(method)]
         if reference == 0:
             return np.nan
         ratios += [lowest / reference, reference / highest]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,24 @@ from fair_mapie._inputs import (
     check_aligned,
     check_option,
     encode_groups,
+    is_lazy,
     preview,
     read_column,
 )
-from fair_mapie._inputs.dask import compute_partitions, is_lazy
-from fair_mapie._typing import Bools, Data, Floats, Ints
+from fair_mapie._inputs.dask import compute_partitions
+from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.metrics._cells import Cells
 from fair_mapie.metrics._outcomes import NEED_LABELS, Outcomes, Quantity
 
 Method: TypeAlias = Literal["between_groups", "to_overall"]
+
+
+class Extremes(NamedTuple):
+    """Each stratum's lowest and highest mean, and the mean that both are held to."""
+
+    lowest: Floats
+    highest: Floats
+    reference: Floats
 
 
 @dataclass(frozen=True)
@@ -41,17 +50,19 @@ class Totals:
         """Add up rows, or the cells of finer totals."""
         cells = Cells.from_rows(groups.codes, strata)
         return cls(
-            replace(groups, codes=cells.groups),
-            cells.strata,
-            cells.add_up(sums),
-            cells.add_up(weights),
+            groups=replace(groups, codes=cells.groups),
+            strata=cells.strata,
+            sums=cells.add_up(sums),
+            weights=cells.add_up(weights),
         )
 
     @property
     def overall(self) -> float:
         """The mean of all rows; NaN if none counts."""
         weight = self.weights.sum()
-        return float(self.sums.sum() / weight) if weight else np.nan
+        if weight == 0:
+            return np.nan
+        return float(self.sums.sum() / weight)
 
     def apart(self) -> list[Totals]:
         """Return the totals of each attribute's own groups."""
@@ -60,21 +71,25 @@ class Totals:
             for groups in self.groups.apart()
         ]
 
-    def extremes(self, method: Method) -> tuple[Floats, Floats, Floats]:
-        """Return each stratum's lowest and highest mean, and what they are held to.
+    def extremes(self, method: Method) -> Extremes:
+        """Return the extremes of the groups' means in each stratum.
 
         As in Fairlearn, a cell in which no row counts is left out.
         """
         check_option(method, "method", ["between_groups", "to_overall"])
         counted = self.weights > 0
-        sums, weights = self.sums[counted], self.weights[counted]
-        starts = np.flatnonzero(np.diff(self.strata[counted], prepend=-1))
-        lowest = np.minimum.reduceat(sums / weights, starts)
-        highest = np.maximum.reduceat(sums / weights, starts)
+        sums = self.sums[counted]
+        weights = self.weights[counted]
+        means = sums / weights
+
+        # The cells are in the order of strata, so each stratum is one run of them.
+        _, starts = np.unique(self.strata[counted], return_index=True)
+        lowest = np.minimum.reduceat(means, starts)
+        highest = np.maximum.reduceat(means, starts)
         if method == "between_groups":
-            return lowest, highest, highest
+            return Extremes(lowest, highest, reference=highest)
         overall = np.add.reduceat(sums, starts) / np.add.reduceat(weights, starts)
-        return lowest, highest, overall
+        return Extremes(lowest, highest, reference=overall)
 
 
 def add_up(
@@ -94,17 +109,20 @@ def add_up(
         "sensitive_features": sensitive_features,
     }
     add_up_part = partial(_add_up_part, quantity, by_label, labels)
-    if not is_lazy(y_pred):
-        parts = [add_up_part(**inputs)]
-    elif labels is None and quantity in NEED_LABELS:
-        raise ValueError(
-            "With Dask, pass labels=estimator.classes_: a partition may lack a class."
-        )
+    if is_lazy(y_pred):
+        if labels is None and quantity in NEED_LABELS:
+            raise ValueError(
+                "With Dask, pass labels=estimator.classes_: a partition may lack a "
+                "class."
+            )
+        results = compute_partitions(add_up_part, **inputs)
     else:
-        parts = compute_partitions(add_up_part, **inputs)
-    if not (filled := [part for part in parts if part is not None]):
+        results = [add_up_part(**inputs)]
+
+    parts = [part for part in results if part is not None]
+    if not parts:
         raise ValueError("y_pred has no rows, so the metric is undefined.")
-    totals = filled[0] if len(filled) == 1 else _merge(filled)
+    totals = parts[0] if len(parts) == 1 else _merge(parts)
     # A group without one-label sets has no weight either, and that is no mistake.
     if sample_weight is not None and quantity != "singleton_error":
         _check_weighted(totals)
@@ -120,6 +138,7 @@ def _add_up_part(
     sample_weight: Data = None,
     sensitive_features: Data = None,
 ) -> Totals | None:
+    """Return the totals of rows that are in memory, or None if there are none."""
     check_aligned(
         y_true=y_true,
         y_pred=y_pred,
@@ -127,38 +146,48 @@ def _add_up_part(
         sensitive_features=sensitive_features,
     )
     outcomes = Outcomes.read_for(quantity, y_true, y_pred, labels)
-    if not (n_rows := len(outcomes.mask)):
+    n_rows = len(outcomes.mask)
+    if n_rows == 0:
         return None
     if sensitive_features is None:
-        groups = Groups(np.zeros(n_rows, dtype=np.intp), ["all"], (None,))
+        groups = Groups.of_everyone(n_rows)
     else:
         groups = encode_groups(sensitive_features, n_rows)
+    strata = outcomes.y if by_label else None
+
     values, counted = outcomes.measure(quantity)
-    weights: Floats | Bools | None = counted
-    if sample_weight is not None:
-        given = _read_weights(sample_weight, n_rows)
-        weights = given if counted is None else given * counted
-        values = values * given
-    return Totals.from_rows(groups, outcomes.y if by_label else None, values, weights)
+    if sample_weight is None:
+        return Totals.from_rows(groups, strata, sums=values, weights=counted)
+    weights = _read_weights(sample_weight, n_rows)
+    if counted is not None:
+        weights = np.where(counted, weights, 0)
+    return Totals.from_rows(groups, strata, sums=values * weights, weights=weights)
 
 
 def _merge(parts: list[Totals]) -> Totals:
+    """Add up the parts' cells by their keys, since each part has codes of its own."""
     keys = [part.groups.keys[code] for part in parts for code in part.groups.codes]
-    columns = zip(*keys, strict=True) if len(parts[0].groups.names) > 1 else [keys]
+    is_intersection = len(parts[0].groups.names) > 1
+    columns = zip(*keys, strict=True) if is_intersection else [keys]
     # As categories: each part has already checked that its values are discrete.
-    attributes = [pd.Series(c, dtype=object).astype("category") for c in columns]
+    attributes = {
+        position: pd.Series(column, dtype=object).astype("category")
+        for position, column in enumerate(columns)
+    }
     return Totals.from_rows(
-        encode_groups(dict(enumerate(attributes)), len(keys)),
-        np.concatenate([part.strata for part in parts]),
-        np.concatenate([part.sums for part in parts]),
-        np.concatenate([part.weights for part in parts]),
+        groups=encode_groups(attributes, len(keys)),
+        strata=np.concatenate([part.strata for part in parts]),
+        sums=np.concatenate([part.sums for part in parts]),
+        weights=np.concatenate([part.weights for part in parts]),
     )
 
 
 def _check_weighted(totals: Totals) -> None:
+    """Refuse a group that has no weight in any stratum."""
     codes = totals.groups.codes
-    if len(weightless := np.setdiff1d(codes, codes[totals.weights > 0])):
-        keys = (totals.groups.keys[code] for code in weightless)
+    weightless = np.setdiff1d(codes, codes[totals.weights > 0])
+    if len(weightless) > 0:
+        keys = [totals.groups.keys[code] for code in weightless]
         raise ValueError(
             f"sample_weight is 0 throughout the group(s) {preview(keys)}, whose mean "
             "is then undefined. Drop those rows."
@@ -167,9 +196,10 @@ def _check_weighted(totals: Totals) -> None:
 
 def _read_weights(sample_weight: Data, n_rows: int) -> Floats:
     weights = read_column(sample_weight, "sample_weight").astype(np.float64)
-    if len(weights) != n_rows or not np.all(np.isfinite(weights) & (weights >= 0)):
+    is_valid = np.isfinite(weights) & (weights >= 0)
+    if len(weights) != n_rows or not is_valid.all():
         raise ValueError(
-            f"sample_weight must hold a finite number of at least 0 for each of the "
+            "sample_weight must hold a finite number of at least 0 for each of the "
             f"{n_rows} rows; got {len(weights)} values: {preview(weights)}."
         )
     return weights
