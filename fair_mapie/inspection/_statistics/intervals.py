@@ -45,9 +45,11 @@ class Rates:
 
         The beta quantile is slow, and small cells mostly repeat each other.
         """
-        pairs = np.column_stack([self.means, self.counts])
-        distinct, position = np.unique(pairs, axis=0, return_inverse=True)
-        return distinct[:, 0], distinct[:, 1], position.ravel()
+        # A complex number holds each pair. With `np.unique(..., axis=0)` instead, an
+        # audit of 500 groups and 100 labels takes half as long again.
+        pairs = self.means + 1j * self.counts
+        distinct, position = np.unique(pairs, return_inverse=True)
+        return distinct.real, distinct.imag, position
 
 
 def _lower_bound_of_rate(rates: Floats, counts: Floats, alpha: float) -> Floats:
