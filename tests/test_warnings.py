@@ -25,8 +25,10 @@ pytestmark = pytest.mark.filterwarnings("error")
 )
 def test_true_labels_of_probability_0_give_one_warning(adult, model):
     X = adult.X[:2000].apply(lambda column: column.factorize()[0])
-    with pytest.warns(CoarseProbabilitiesWarning, match="0 in .*min_samples_leaf") as w:
-        clf = FairConformalClassifier(model, random_state=0).fit(X, adult.y[:2000])
+    with pytest.warns(CoarseProbabilitiesWarning, match="0 in .*recalibrate=True") as w:
+        clf = FairConformalClassifier(model, recalibrate=False, random_state=0).fit(
+            X, adult.y[:2000]
+        )
     assert len(w) == 1
     assert clf.predict_mask(X).all()
 

@@ -10,7 +10,7 @@ import numpy as np
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._inputs import row_blocks
 from fair_mapie._inputs.blocks import for_each_block
-from fair_mapie._inputs.people import count_people, split_people
+from fair_mapie._inputs.people import count_people, split_people, take_people
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
 
@@ -58,6 +58,9 @@ class Calibration:
         What the guarantee rests on, to be added to its text.
     n_jobs : int, default=None
         The number of threads that score the rows.
+    reserved : ndarray of shape (n_reserved,), default=None
+        If the probabilities were recalibrated, the rows that taught that step and so
+        may set no threshold. With folds it is empty.
 
     Examples
     --------
@@ -89,6 +92,7 @@ class Calibration:
     folds: Ints | None = None
     condition: str = ""
     n_jobs: int | None = None
+    reserved: Ints | None = None
 
     @cached_property
     def scores(self) -> Floats:
@@ -121,6 +125,21 @@ class Calibration:
         """The number of people, which is that of the rows unless `people` is given."""
         return count_people(self.people, len(self.y))
 
+    def without_reserved(self, rows: Ints) -> Ints:
+        """Keep the rows that may set a threshold.
+
+        Parameters
+        ----------
+        rows : ndarray of shape (n_rows,)
+            The positions of some rows.
+
+        Returns
+        -------
+        rows : ndarray of shape (n_kept,)
+            Those that aren't `reserved`.
+        """
+        return rows if self.reserved is None else rows[~np.isin(rows, self.reserved)]
+
     def count_by_group(self, rows: Ints) -> Ints:
         """Count the people in each group, among some rows.
 
@@ -147,7 +166,8 @@ class Calibration:
         Parameters
         ----------
         n_first : int
-            The number of people in the first part.
+            The number of people in the first part. It holds all `reserved` rows, even
+            if they are more.
 
         Returns
         -------
@@ -156,7 +176,15 @@ class Calibration:
         second : ndarray of shape (n_samples - n_first_rows,)
             The positions of the others.
         """
-        return split_people(self.people, len(self.y), n_first, self.rng)
+        if self.reserved is None:
+            return split_people(self.people, len(self.y), n_first, self.rng)
+        free = self.without_reserved(np.arange(len(self.y)))
+        free_people = take_people(self.people, free)
+        n_reserved = self.n_people - count_people(free_people, len(free))
+        first, second = split_people(
+            free_people, len(free), n_first - n_reserved, self.rng
+        )
+        return np.union1d(self.reserved, free[first]), free[second]
 
     def tabulate(
         self, rows: Ints, scores: Floats, cells: Ints, n_cells: int

@@ -10,11 +10,13 @@ from fair_mapie._core.ranks import rows_needed
 from fair_mapie._core.rule import Rule
 from fair_mapie._estimators.attributes import GroupIndex, encode_attributes
 from fair_mapie._estimators.diagnostics import warn_of_coarse_probabilities
+from fair_mapie._estimators.recalibrate import Recalibrated, recalibrate_rows
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import check_classes, make_generator
 from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._inputs.people import count_people
+from fair_mapie._models.recalibration import Recalibration
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.conformity_scores._checks import check_score
@@ -25,13 +27,17 @@ from fair_mapie.partitions._resolve import resolve_partition
 
 @dataclass(frozen=True)
 class Calibrated:
-    """What calibration found. It turns probabilities into sets, and sees no model."""
+    """What calibration found. It sees no model.
+
+    Its methods take probabilities that have been through `recalibrations`.
+    """
 
     settings: Settings
     classes: np.ndarray[Any, Any]
     label_order: list[Any] | None
     # None if the partition doesn't use groups.
     group_index: GroupIndex | None
+    recalibrations: tuple[Recalibration, ...]
     score: BaseScore
     rule: Rule
     # For users to read. Prediction doesn't, so nothing that they set changes a set.
@@ -106,10 +112,12 @@ def calibrate(
     random_state: Seed,
     folds: Ints | None = None,
     condition: str = "",
+    recalibrated: Recalibrated | None = None,
 ) -> Calibrated:
     """Calibrate on rows that the models behind `proba` didn't see.
 
-    `folds` and `condition` are as in `Calibration`.
+    `folds` and `condition` are as in `Calibration`. `recalibrated` saves repeating that
+    step, where several partitions are calibrated on the same rows.
     """
     if len(sample.y) != len(proba) or not len(proba):
         raise ValueError(
@@ -118,6 +126,10 @@ def calibrate(
         )
     labels = check_classes(sample.classes, "The model's classes_")
     check_problem(settings, sample)
+
+    if recalibrated is None:
+        recalibrated = recalibrate_rows(settings, sample, proba, random_state, folds)
+    proba = recalibrated.proba
 
     rng = make_generator(random_state)
     score_seed = int(rng.integers(2**31))
@@ -143,6 +155,7 @@ def calibrate(
         folds=folds,
         condition=condition,
         n_jobs=settings.n_jobs,
+        reserved=recalibrated.reserved,
     )
     # This pass over all rows validates the probabilities, which later ones rely on.
     row_scores = calibration.scores
@@ -153,6 +166,7 @@ def calibrate(
         classes=sample.classes,
         label_order=sample.label_order,
         group_index=index,
+        recalibrations=recalibrated.maps,
         score=score,
         rule=partition.rule_,
         partition=partition,

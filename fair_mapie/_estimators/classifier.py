@@ -78,6 +78,11 @@ class FairConformalClassifier(
     conformity_score : str, BaseScore or MAPIE score, default="lac"
         A name such as ``"lac"`` or ``"aps"``, or a score object. See
         :mod:`fair_mapie.conformity_scores`.
+    recalibrate : "auto" or bool, default="auto"
+        Whether to learn better probabilities from a third of the calibration rows,
+        which then set no threshold. That makes most models' sets smaller. ``"auto"``
+        does so if there are over two classes and the model gives exact zeros, as
+        forests and nearest neighbours do. All predictions then use the result.
     conformalize_size : float or int, default=0.25
         The share, or the number, of rows that `fit` holds out at random if `cv` is
         None. With `groups`, it counts people.
@@ -133,6 +138,7 @@ class FairConformalClassifier(
         *,
         confidence_level: float | Iterable[float] = 0.9,
         conformity_score: Any = "lac",
+        recalibrate: bool | Literal["auto"] = "auto",
         conformalize_size: float = 0.25,
         cv: Any = None,
         sensitive_columns: Data = None,
@@ -146,6 +152,7 @@ class FairConformalClassifier(
         self.partition = partition
         self.confidence_level = confidence_level
         self.conformity_score = conformity_score
+        self.recalibrate = recalibrate
         self.conformalize_size = conformalize_size
         self.cv = cv
         self.sensitive_columns = sensitive_columns
@@ -255,6 +262,8 @@ class FairConformalClassifier(
     def predict_proba(self, X: Data) -> Floats:
         """Return the model's probabilities, or the mean of the folds' models'.
 
+        If `recalibrated_`, they are the improved ones.
+
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
@@ -265,7 +274,7 @@ class FairConformalClassifier(
         proba : ndarray of shape (n_samples, n_classes)
             Columns follow `classes_`.
         """
-        return average(get_predictor(self).models.predict_each(X))
+        return average(get_predictor(self).predict_each(X))
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """Return the accuracy of `predict`. Sets have scorers of their own.
@@ -290,6 +299,11 @@ class FairConformalClassifier(
         mask = top[:, None] == np.arange(len(self.classes_))
         mask, labels = add_absent_labels(mask, self.partition_.classes_, y)
         return coverage_score(y, mask, labels=labels, sample_weight=sample_weight)
+
+    @property
+    def recalibrated_(self) -> bool:
+        """Whether the model's probabilities are replaced by better ones."""
+        return bool(get_predictor(self).calibrated.recalibrations)
 
     @property
     def estimators_(self) -> list[Any]:
@@ -352,6 +366,7 @@ class FairConformalClassifier(
             self.allow_empty,
             self.handle_unknown,
             self.n_jobs,
+            self.recalibrate,
         )
 
     def _draw_seeds(self) -> tuple[int, int]:

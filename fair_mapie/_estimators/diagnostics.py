@@ -15,8 +15,8 @@ from fair_mapie.exceptions import CoarseProbabilitiesWarning
 # Above this chance that two rows share a random term, a few draws decide for everyone.
 _MAX_SHARING = 0.01
 _SMOOTHER = (
-    "use a model with finer probabilities: more trees or neighbours, larger leaves "
-    "(min_samples_leaf), or CalibratedClassifierCV around it"
+    "use a model with finer probabilities: more trees or neighbours, or larger leaves "
+    "(min_samples_leaf)"
 )
 
 
@@ -52,7 +52,8 @@ def _too_many_zeros(calibration: Calibration) -> str | None:
         "The model gave the true label a probability of 0 in "
         f"{zeros[first] / counts[first]:.0%} of {rows}, and level {level} may miss "
         f"only {100 * (1 - level):.3g}%. So sets must hold labels that the model rules "
-        f"out, often all of them. Lower the level, or {_SMOOTHER}."
+        f"out, often all of them. Use FairConformalClassifier with recalibrate=True, "
+        f"or {_SMOOTHER}."
     )
 
 

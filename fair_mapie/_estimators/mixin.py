@@ -30,7 +30,7 @@ class SetPredictorMixin:
         y_pred : ndarray of shape (n_samples,)
             The labels.
         """
-        proba = average(get_predictor(self).models.predict_each(X))
+        proba = average(get_predictor(self).predict_each(X))
         return self.classes_[top_columns(proba)]
 
     def predict_set(

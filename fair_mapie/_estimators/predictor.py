@@ -9,6 +9,7 @@ import numpy as np
 
 from fair_mapie._estimators.attributes import read_attributes
 from fair_mapie._estimators.calibrate import Calibrated, calibrate
+from fair_mapie._estimators.recalibrate import apply_maps
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import Groups, check_aligned, choose_groups, is_lazy
@@ -32,6 +33,10 @@ class Predictor:
     # The rows that the models were trained on, if that happened here.
     fingerprint: Fingerprint | None = None
 
+    def predict_each(self, X: Data) -> list[Floats]:
+        """Return each model's probabilities, recalibrated if calibration's were."""
+        return apply_maps(self.calibrated.recalibrations, self.models.predict_each(X))
+
     def read(
         self, X: Data, sensitive_features: Data, transform: Preprocess | None = None
     ) -> tuple[list[Floats], Data]:
@@ -49,7 +54,7 @@ class Predictor:
         groups = None
         if reads_groups:
             groups = choose_groups(X, sensitive_features, self.sensitive_columns)
-        return self.models.predict_each(X), groups
+        return self.predict_each(X), groups
 
     def predict_mask(
         self,

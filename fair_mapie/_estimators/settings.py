@@ -26,6 +26,7 @@ class Settings:
     allow_empty: bool
     handle_unknown: Literal["error", "full_set"]
     n_jobs: int | None
+    recalibrate: bool | Literal["auto"]
 
 
 def read_settings(
@@ -35,10 +36,12 @@ def read_settings(
     allow_empty: bool = True,
     handle_unknown: Literal["error", "full_set"] = "error",
     n_jobs: int | None = None,
+    recalibrate: bool | Literal["auto"] = False,
 ) -> Settings:
     """Check what the user passed, and turn names into objects."""
     check_option(allow_empty, "allow_empty", [True, False])
     check_option(handle_unknown, "handle_unknown", ["error", "full_set"])
+    check_option(recalibrate, "recalibrate", ["auto", True, False])
     return Settings(
         levels=check_levels(confidence_level),
         has_level_axis=np.iterable(confidence_level),
@@ -47,4 +50,5 @@ def read_settings(
         allow_empty=allow_empty,
         handle_unknown=handle_unknown,
         n_jobs=n_jobs,
+        recalibrate=recalibrate,
     )

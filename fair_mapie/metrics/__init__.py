@@ -8,6 +8,7 @@ from fair_mapie.metrics._overall import (
     set_metrics,
     singleton_error,
     singleton_rate,
+    typical_set_size,
 )
 from fair_mapie.metrics._parity import (
     coverage_difference,
@@ -36,4 +37,5 @@ __all__ = [
     "singleton_error_difference",
     "singleton_rate",
     "singleton_rate_difference",
+    "typical_set_size",
 ]

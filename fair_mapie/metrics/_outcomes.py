@@ -12,6 +12,7 @@ from fair_mapie._typing import Bools, Data, Ints
 Quantity: TypeAlias = Literal[
     "coverage",
     "mean_set_size",
+    "log_set_size",
     "singleton_rate",
     "singleton_error",
     "empty_set_rate",
@@ -19,7 +20,8 @@ Quantity: TypeAlias = Literal[
 ]
 NEED_TRUTH = ("coverage", "singleton_error")
 # These depend on which label each column is, or on how many there are.
-NEED_LABELS = (*NEED_TRUTH, "full_set_rate")
+NEED_FULL_SIZE = ("full_set_rate", "log_set_size")
+NEED_LABELS = (*NEED_TRUTH, *NEED_FULL_SIZE)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Outcomes:
                 f"y_true has {len(y_true)} rows, but y_pred has {len(sets.mask)}."
             )
         labels_came_from_sets = labels is None and sets.labels is not None
-        if quantity == "full_set_rate" and labels_came_from_sets:
+        if quantity in NEED_FULL_SIZE and labels_came_from_sets:
             # Python sets name only their members, and y_true may hold more labels.
             return cls.read(y_true, y_pred, None)
         return sets
@@ -83,6 +85,10 @@ class Outcomes:
                 return self.covered, None
             case "mean_set_size":
                 return self.sizes, None
+            case "log_set_size":
+                # Looked up by size. An empty set helps no more than a full one.
+                logs = np.log([self.n_labels, *range(1, self.n_labels + 1)])
+                return logs[self.sizes], None
             case "singleton_rate":
                 return self.sizes == 1, None
             case "singleton_error":

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial, update_wrapper
 
+import numpy as np
+
 from fair_mapie._inputs import check_classes
 from fair_mapie._typing import Data
 from fair_mapie.metrics._totals import add_up
@@ -71,6 +73,40 @@ def mean_set_size(
     1.0
     """
     return add_up("mean_set_size", y_true, y_pred, labels, sample_weight).overall
+
+
+def typical_set_size(
+    y_true: Data, y_pred: Data, *, labels: Data = None, sample_weight: Data = None
+) -> float:
+    """Return the geometric mean of the sets' sizes.
+
+    Going from one label to two takes more help away than going from ten to eleven, and
+    the mean size can't see that. An empty set counts as a full one: neither helps.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets, in any form that :func:`coverage_score` takes.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`full_set_rate`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    size : float
+        From 1 to n_classes.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import typical_set_size
+    >>> round(typical_set_size(["a", "b"], [{"a"}, {"a", "b", "c", "d"}]), 2)
+    2.0
+    """
+    totals = add_up("log_set_size", y_true, y_pred, labels, sample_weight)
+    return float(np.exp(totals.overall))
 
 
 def singleton_rate(
@@ -219,7 +255,7 @@ def set_metrics(labels: Data) -> dict[str, Callable[..., float]]:
     -------
     metrics : dict of str to callable
         ``coverage``, ``mean_set_size``, ``singleton_rate``, ``empty_set_rate``,
-        ``full_set_rate`` and ``singleton_error``.
+        ``full_set_rate``, ``singleton_error`` and ``typical_set_size``.
 
     Examples
     --------
@@ -231,13 +267,14 @@ def set_metrics(labels: Data) -> dict[str, Callable[..., float]]:
     ...     y_pred=[[True, False], [True, True], [True, False], [False, True]],
     ...     sensitive_features={"sex": ["F", "F", "M", "M"]},
     ... ).by_group.T
-    sex                F    M
-    coverage         1.0  0.5
-    mean_set_size    1.5  1.0
-    singleton_rate   0.5  1.0
-    empty_set_rate   0.0  0.0
-    full_set_rate    0.5  0.0
-    singleton_error  0.0  0.5
+    sex                      F    M
+    coverage          1.000000  0.5
+    mean_set_size     1.500000  1.0
+    singleton_rate    0.500000  1.0
+    empty_set_rate    0.000000  0.0
+    full_set_rate     0.500000  0.0
+    singleton_error   0.000000  0.5
+    typical_set_size  1.414214  1.0
     """
     labels = check_classes(labels, "labels")
     metrics = {
@@ -247,6 +284,7 @@ def set_metrics(labels: Data) -> dict[str, Callable[..., float]]:
         "empty_set_rate": empty_set_rate,
         "full_set_rate": full_set_rate,
         "singleton_error": singleton_error,
+        "typical_set_size": typical_set_size,
     }
     return {name: _with_labels(metric, labels) for name, metric in metrics.items()}
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from fair_mapie._compat import count_rows
 from fair_mapie._estimators.attributes import read_attributes
 from fair_mapie._estimators.calibrate import calibrate
 from fair_mapie._estimators.classifier import FairConformalClassifier
+from fair_mapie._estimators.recalibrate import apply_maps, recalibrate_rows
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import read_settings
 from fair_mapie._inputs import (
@@ -47,6 +48,7 @@ def compare_partitions(
     groups: Data = None,
     confidence_level: float = 0.9,
     conformity_score: Any = "lac",
+    recalibrate: bool | Literal["auto"] = "auto",
     allow_empty: bool = True,
     train_size: float = 0.4,
     conformalize_size: float = 0.5,
@@ -79,6 +81,8 @@ def compare_partitions(
         The share of sets that should hold the true label.
     conformity_score : str, BaseScore or MAPIE score, default="lac"
         As in :class:`~fair_mapie.FairConformalClassifier`.
+    recalibrate : "auto" or bool, default="auto"
+        As there too. In each split, all partitions get the same probabilities.
     allow_empty : bool, default=True
         If False, the top label is added to an empty set.
     train_size : float or int, default=0.4
@@ -95,7 +99,7 @@ def compare_partitions(
 
     Returns
     -------
-    table : DataFrame of shape (n_partitions, 21)
+    table : DataFrame of shape (n_partitions, 23)
         ``method``, then the mean of each metric of :func:`fairness_scorers` (without
         ``neg_``), and its standard error (``_se``). The errors are those of the random
         splitting, for this model and these rows; new data would vary more.
@@ -124,7 +128,13 @@ def compare_partitions(
         attribute.check_not_identifier()
     names, chosen = _name_partitions(partitions)
     candidates = [
-        read_settings(partition, confidence_level, conformity_score, allow_empty)
+        read_settings(
+            partition,
+            confidence_level,
+            conformity_score,
+            allow_empty,
+            recalibrate=recalibrate,
+        )
         for partition in chosen
     ]
     for settings in candidates:
@@ -147,16 +157,22 @@ def compare_partitions(
         )
         seed = int(rng.integers(2**31))
         old_sample, old_proba = sample.take(old), proba[old]
-        new_sample, new_proba = sample.take(new), proba[new]
+        improved = recalibrate_rows(candidates[0], old_sample, old_proba, seed)
+        new_sample, new_probas = (
+            sample.take(new),
+            apply_maps(improved.maps, [proba[new]]),
+        )
         for i, settings in enumerate(candidates):
             own = old_sample
             if not settings.partition.uses_groups:
                 own = replace(old_sample, attributes=None)
             with warnings.catch_warnings(record=True, action="always") as caught:
-                calibrated = calibrate(settings, own, old_proba, seed)
+                calibrated = calibrate(
+                    settings, own, old_proba, seed, recalibrated=improved
+                )
             for warning in caught or ():
                 first_warnings.setdefault((i, warning.category), warning.message)
-            masks = calibrated.predict_masks([new_proba], new_sample.attributes)
+            masks = calibrated.predict_masks(new_probas, new_sample.attributes)
             for name, value in _measure(new_sample, masks[:, :, 0], intersect).items():
                 values[name][i, split] = value
 

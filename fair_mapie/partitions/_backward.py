@@ -130,12 +130,13 @@ class Backward(Marginal):
         if not callable(self.max_size):
             caps = np.minimum(self.thresholds_.max(axis=0), len(self.classes_))
             self.max_size_ = _squeeze(caps.astype(int))
-        true = clip(calibration.true_proba)
+        rows = calibration.without_reserved(np.arange(len(calibration.y)))
+        true = clip(calibration.true_proba[rows])
         self.total_loss_ = -np.log(true).sum()
-        self._n_rows = len(true)
+        self._n_rows = len(rows)
 
-        hits = true > self._cutoffs(calibration.proba)
-        independent = one_row_per_person(calibration, np.arange(len(true)))
+        hits = true > self._cutoffs(calibration.proba)[:, rows]
+        independent = one_row_per_person(calibration, rows)
         if self.max_size == "auto":
             # These rows chose the cap, so the bound must hold for all caps at once.
             bounds = lower_bound(hits[:, independent], RISK / len(self.classes_))

@@ -252,6 +252,7 @@ class BasePartition(BaseEstimator, ABC):
             learning, setting = everyone, everyone
         else:
             learning, setting = parts
+        setting = calibration.without_reserved(setting)
 
         placement = self._place(calibration, learning)
         placement.check_row_by_row(calibration)

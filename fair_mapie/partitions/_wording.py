@@ -28,7 +28,8 @@ def qualify_guarantee(
         return text
     if where == AT_THE_BOUND:
         return f"{text}, from the folds' own models: nothing is proved for their vote"
-    if not proved_across_folds:
+    # A fold's recalibration was learned from models that had seen that fold.
+    if not proved_across_folds or calibration.reserved is not None:
         return f"{text}: about the level in practice, but nothing is proved"
     worst = ", ".join(f"{max(0, 2 * level - 1):.4g}" for level in calibration.levels)
     return f"{text}: about the level in practice, and about {worst} at worst"

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import binomtest
 
 from fair_mapie.exceptions import SizeCapWarning, SmallCellWarning
 from fair_mapie.partitions import Backward
@@ -39,11 +40,10 @@ def test_agrees_with_the_definition(max_size, tied):
     )
     assert_array_equal(clf.predict_mask(proba), sets)
     assert_allclose(clf.partition_.miscoverage(proba), alphas)
-    left_out = [
-        by_definition(np.delete(true, i), losses[i], caps[i])[1] for i in range(60)
-    ]
-    assert clf.partition_.coverage_bound_ == pytest.approx(1 - np.mean(left_out))
-    assert_allclose(clf.partition_.coverage_, [1 - np.mean(left_out)])
+    n_hits = covered(np.array(sets), y)[:60].sum()
+    exact = binomtest(n_hits, 60, alternative="greater").proportion_ci(0.95).low
+    assert clf.partition_.coverage_bound_ == pytest.approx(exact)
+    assert_allclose(clf.partition_.coverage_, [exact])
 
 
 @ignore_short_caps

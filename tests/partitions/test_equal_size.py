@@ -7,8 +7,7 @@ from numpy.testing import assert_array_equal
 from fair_mapie.conformity_scores import LAC
 from fair_mapie.exceptions import SmallCellWarning
 from fair_mapie.metrics import set_size_difference
-from fair_mapie.partitions import Calibration, EqualSetSize
-from fair_mapie.partitions._equal_size import scale
+from fair_mapie.partitions import Calibration, EqualSetSize, _sampling
 from tests.helpers import (
     SCORES,
     calibrate,
@@ -22,23 +21,19 @@ from tests.helpers import (
 
 @pytest.mark.parametrize("allow_empty", [True, False])
 @pytest.mark.parametrize("tied", [False, True])
-@pytest.mark.parametrize("guarantee", ["per_group", "marginal"])
-def test_agrees_with_the_definition(guarantee, tied, allow_empty):
+def test_curves_agree_with_the_definition(tied, allow_empty):
     rng = np.random.default_rng(0)
-    proba, y, groups = draw(rng, 200)
+    # Few enough rows that every score is a knot.
+    proba, y, groups = draw(rng, 160)
     proba = with_ties(rng, proba, 16) if tied else proba
     settings = (list(range(5)), [0, 1], LAC(), np.array([0.75]))
-    fitted = EqualSetSize(guarantee).fit(
+    fitted = EqualSetSize().fit(
         Calibration(proba, y, groups, *settings, np.random.default_rng(1), allow_empty)
     )
-
-    first, second = np.split(np.random.default_rng(1).permutation(200), 2)
-    if guarantee == "per_group":
-        first = second = np.arange(200)
     scores = 1 - proba
 
     def size(group, threshold):
-        sizes = (scores[first[groups[first] == group]] < threshold).sum(axis=1)
+        sizes = (scores[groups == group] < threshold).sum(axis=1)
         return np.maximum(sizes, 0 if allow_empty else 1).mean()
 
     def quantile(values):
@@ -47,12 +42,10 @@ def test_agrees_with_the_definition(guarantee, tied, allow_empty):
     sizes = np.array(
         [[size(g, s) for s in row] for g, row in zip(groups, scores, strict=True)]
     )
-    z = covered(sizes, y)[second]
-    by_group = max(quantile(z[groups[second] == g]) for g in (0, 1))
-    q = by_group if guarantee == "per_group" else quantile(z)
+    q = max(quantile(covered(sizes, y)[groups == g]) for g in (0, 1))
     expected = sizes <= q
     if not allow_empty:
-        expected[np.arange(200), proba.argmax(axis=1)] = True
+        expected[np.arange(160), proba.argmax(axis=1)] = True
     assert fitted.target_size_ == pytest.approx([q])
     masks = fitted.rule_.predict_masks([proba], groups, LAC())
     assert_array_equal(masks[:, :, 0], expected)
@@ -129,6 +122,7 @@ def test_sets_contain_those_of_by_group(seed, score, tied, allow_empty):
     assert np.all(equal >= by_group)
 
 
+@ignore_small_cells
 @pytest.mark.parametrize("levels", [[0.9], [0.85, 0.9], [0.5, 0.9]])
 def test_a_tiny_group_keeps_its_own_threshold_and_costs_the_others_nothing(levels):
     rng = np.random.default_rng(0)
@@ -146,6 +140,7 @@ def test_a_tiny_group_keeps_its_own_threshold_and_costs_the_others_nothing(level
     assert not equal[2000:].all()
 
 
+@ignore_small_cells
 def test_only_a_group_without_a_quantile_gets_full_sets():
     proba, y, groups = draw(np.random.default_rng(0), 2000)
     groups[:8] = 2
@@ -155,6 +150,7 @@ def test_only_a_group_without_a_quantile_gets_full_sets():
     assert clf.partition_.target_size_ == clf.partition_.needed_sizes_[:2].max() < 5
 
 
+@ignore_small_cells
 def test_sets_nest_where_a_hard_group_is_tiny_at_the_higher_level_only():
     groups = np.repeat([0, 1], [2000, 15])
     proba, y, _ = draw(np.random.default_rng(0), 2015, 20, groups=50 * groups)
@@ -165,15 +161,16 @@ def test_sets_nest_where_a_hard_group_is_tiny_at_the_higher_level_only():
     assert np.all(masks[..., 0] <= masks[..., 1])
 
 
+@ignore_small_cells
 def test_every_group_keeps_rows_for_its_curve(monkeypatch):
     # As with 10,000 classes: the curves have room for few of the rows.
-    monkeypatch.setattr(scale, "MAX_SCORES", 50 * 420)
+    monkeypatch.setattr(_sampling, "MAX_SCORES", 50 * 420)
     groups = np.append(np.zeros(20_000, int), 1 + np.arange(500) // 25)
     proba, y, _ = draw(np.random.default_rng(0), len(groups), 50, groups=0 * groups)
     calibration = Calibration(
         proba, y, groups, [0] * 50, [], None, None, np.random.default_rng(0)
     )
-    rows = scale.sample_rows(calibration, np.arange(len(y)), groups)
+    rows = _sampling.sample_by_group(calibration, np.arange(len(y)))
     assert_array_equal(np.bincount(groups[rows]), [20] * 21)
     fitted = calibrate(proba, y, groups, partition="equal_set_size").partition_
     assert fitted.counts_.min() == 25

@@ -165,7 +165,11 @@ def test_the_cap_holds_with_folds():
         ("group_clustered", "in each cluster, so overall", False),
         (LabelClustered(rare="pooled"), "in each cluster, except for rare keys", False),
         ("backward", "overall", False),
-        (Backward(4), "overall, as an estimate", False),
+        (
+            Backward(4),
+            "overall, not at the level but at coverage_bound_, with 95% confidence",
+            False,
+        ),
         ("equal_set_size", "in each group", True),
         (EqualSetSize("marginal"), "overall", False),
         (EqualSetSize(blind=True), "in each group", False),
@@ -184,7 +188,8 @@ def test_the_guarantee_says_what_is_proved(partition, where, proved):
         return clf.fit(X, y, sensitive_features=attributes, groups=people).guarantee_
 
     assert guarantee(None) == where
-    assert guarantee(None, np.arange(400) // 2) == f"{where}, for new people"
+    people = np.arange(400) // 2
+    assert guarantee(None, people) == f"{where}, for new people, each counting once"
     assert guarantee(TimeSeriesSplit()).startswith(f"{where}, if the held-out rows")
     assert guarantee(3).startswith(where)
     assert ("about 0.8 at worst" if proved else "nothing is proved") in guarantee(3)

@@ -79,14 +79,24 @@ def test_offsets_learned_on_the_rows_that_set_the_threshold_fail(blind, monkeypa
         rng, runs = np.random.default_rng(0), []
 
         def rows(n):
-            # Rows differ in how flat they are, and have many meaningless attributes.
-            proba = rng.dirichlet(np.ones(30), n) ** np.exp(rng.normal(1, 1, (n, 1)))
+            # Rows differ in how flat they are, by attributes that have few rows each.
+            attributes = rng.integers(8, size=(n, 4))
+            powers = np.exp(
+                effects[np.arange(4), attributes].sum(axis=1, keepdims=True)
+            )
+            proba = rng.dirichlet(np.ones(30), n) ** powers
             proba /= proba.sum(axis=1, keepdims=True)
-            return proba, proba.argmax(axis=1), np.arange(n)[:, None] % [7, 9, 11, 13]
+            return proba, proba.argmax(axis=1), attributes
 
+        effects = rng.normal(0.2, 0.6, (4, 8))
         for seed in range(40):
             partition = EqualSetSize("marginal", blind=blind, intersect=False)
-            clf = calibrate(*rows(40), partition=partition, random_state=seed)
+            clf = calibrate(
+                *rows(60),
+                partition=partition,
+                handle_unknown="full_set",
+                random_state=seed,
+            )
             proba, y, new = rows(300)
             runs.append(
                 covered(clf.predict_mask(proba, sensitive_features=new), y).mean()
@@ -217,6 +227,7 @@ def test_a_blind_rule_never_reads_the_attributes(table, partition, cv):
     assert_array_equal(lazy.compute(), mask)
 
 
+@ignore_small_cells
 @pytest.mark.parametrize("partition", [p for p in APART if not p.blind], ids=str)
 def test_a_new_combination_of_known_groups_is_no_unknown_group(partition):
     proba, y, _ = draw(np.random.default_rng(0), 900)

@@ -20,8 +20,9 @@ class Aim:
     """A level of coverage, or a mean size."""
 
     level: float
-    # The positions, among the learning rows, of each set of rows that must be covered.
-    covered: list[Ints]
+    # The positions, among the learning rows, of each group that must be covered. The
+    # key None stands for all rows together.
+    covered: dict[int | None, Ints]
     mean_size: float | None
 
     def intercept(self, true: Floats, everything: Floats) -> float:
@@ -32,14 +33,19 @@ class Aim:
         """
         if self.mean_size is not None:
             return _quantile(everything.ravel(), self.mean_size / len(everything))
-        return max(_quantile(true[rows], self.level) for rows in self.covered)
+        return max(_quantile(true[rows], self.level) for rows in self.covered.values())
 
-    def equal_coverage(self, true: Floats) -> Floats:
-        """Return offsets under which all that must be covered are covered alike."""
-        offsets = np.zeros(len(true))
+    def equal_coverage(self, true: Floats) -> dict[int, float]:
+        """Return an offset for each group that must be covered, to cover all alike."""
+        groups = [group for group in self.covered if group is not None]
+        offsets = dict.fromkeys(groups, 0.0)
+        remaining = true.copy()
         for _ in range(_N_ROUNDS):
-            for rows in self.covered:
-                offsets[rows] += _quantile(true[rows] - offsets[rows], self.level)
+            for group in groups:
+                rows = self.covered[group]
+                shift = _quantile(remaining[rows], self.level)
+                offsets[group] += shift
+                remaining[rows] -= shift
         return offsets
 
 
@@ -47,13 +53,13 @@ def make_aims(
     calibration: Calibration, rows: Ints, per_group: bool, mean_size: float | None
 ) -> list[Aim]:
     """Return an aim for each distinct level, in rising order. A budget has one."""
-    covered: list[Ints] = [np.arange(len(rows))]
+    covered: dict[int | None, Ints] = {None: np.arange(len(rows))}
     if per_group:
         groups = calibration.group_columns[rows]
         memberships = sort_by_cell(groups.ravel(), len(calibration.group_keys))
         ends = np.bincount(groups.ravel()).cumsum()
         by_group = np.split(memberships // groups.shape[1], ends)
-        covered = [members for members in by_group if len(members)]
+        covered = {group: own for group, own in enumerate(by_group) if len(own)}
     levels = np.unique(calibration.levels)
     if mean_size is not None:
         levels = levels[:1]

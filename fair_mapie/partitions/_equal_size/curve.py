@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import expit, logit
 
-from fair_mapie._typing import Floats
+from fair_mapie._typing import Floats, Ints
 
 _N_KNOTS = 512
 # The least distance between the thresholds of two levels, in log-odds.
@@ -15,34 +15,46 @@ _LEVEL_SPACING = 1e-3
 
 @dataclass(frozen=True)
 class Curve:
-    """It rises, and is linear in log-odds between its knots."""
+    """It rises, is linear between its knots, and takes little room."""
 
     knots: Floats
-    odds: Floats
+    heights: Floats
 
     @classmethod
-    def of(cls, values: Floats) -> "Curve":
-        """Describe `values`, in the same little room however many they are."""
-        ordered = np.sort(values, axis=None)
+    def of_shares(cls, values: Floats) -> "Curve":
+        """Return the curve of the share of `values` that lie below a value."""
+        knots, n_below = _choose_knots(values)
+        return cls(knots, n_below / values.size)
+
+    @classmethod
+    def of_odds(cls, values: Floats) -> "Curve":
+        """Return the curve of that share's log-odds."""
+        knots, n_below = _choose_knots(values)
+        # The half keeps the log-odds finite at both ends.
+        return cls(knots, logit((n_below + 0.5) / (values.size + 1)))
+
+    def __call__(self, values: Floats) -> Floats:
+        return np.interp(values, self.knots, self.heights)
+
+    def invert(self, heights: Floats) -> Floats:
+        """Return the largest values at which the curve is at most `heights`."""
+        values = np.interp(heights, self.heights, self.knots, left=-np.inf)
+        return np.where(heights < self.heights[-1], values, np.inf)
+
+
+def _choose_knots(values: Floats) -> tuple[Floats, Ints]:
+    """Return some of the finite values, and how many values lie below each."""
+    ordered = np.sort(values, axis=None)
+    knots = ordered
+    if len(ordered) > _N_KNOTS:
         # Even in log-odds, so that one label in a thousand is resolved as well as half.
         reach = np.log(len(ordered))
         shares = expit(np.linspace(-reach, reach, _N_KNOTS))
-        knots = np.unique(ordered[(shares * len(ordered)).astype(np.intp)])
-        knots = knots[np.isfinite(knots)]
-        if not len(knots):
-            knots = np.zeros(1)
-        n_below = ordered.searchsorted(knots)
-        # The half keeps the log-odds finite at both ends.
-        return cls(knots, logit((n_below + 0.5) / (len(ordered) + 1)))
-
-    def to_odds(self, values: Floats) -> Floats:
-        """Return the log-odds of the share below each value."""
-        return np.interp(values, self.knots, self.odds)
-
-    def to_values(self, odds: Floats) -> Floats:
-        """Return the largest values whose log-odds are at most `odds`."""
-        values = np.interp(odds, self.odds, self.knots, left=-np.inf)
-        return np.where(odds < self.odds[-1], values, np.inf)
+        knots = ordered[(shares * len(ordered)).astype(np.intp)]
+    knots = np.unique(knots[np.isfinite(knots)])
+    if not len(knots):
+        knots = np.zeros(1)
+    return knots, ordered.searchsorted(knots)
 
 
 def keep_rising(thresholds: Floats) -> Floats:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
 
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import sort_by_cell
@@ -29,15 +28,16 @@ class SizeCurves(SizeScale):
         scores = score_rows(calibration, rows[order])
         borrowed = scores[:: 1 + len(rows) // _BORROWED_ROWS]
         self._curves = [
-            Curve.of(own if len(own) else borrowed) for own in np.split(scores, ends)
+            Curve.of_shares(own if len(own) else borrowed)
+            for own in np.split(scores, ends)
         ]
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
         order, ends = _sort_by_group(groups, len(self._curves))
-        odds = np.empty(scores.shape)
+        shares = np.empty(scores.shape)
         for curve, own in zip(self._curves, np.split(order, ends), strict=True):
-            odds[own] = curve.to_odds(scores[own])
-        return self._n_classes * expit(odds)
+            shares[own] = curve(scores[own])
+        return self._n_classes * shares
 
     def apply_to_true_labels(
         self, calibration: Calibration, rows: Ints, groups: Ints
@@ -52,9 +52,8 @@ class SizeCurves(SizeScale):
         self, rule: Rule, calibration: Calibration, group_counts: Ints
     ) -> tuple[list[Any], Ints, Floats]:
         sizes = thresholds_by_group(rule, calibration) + ROUNDING
-        odds = logit((sizes / self._n_classes).clip(0, 1))
-        pairs = zip(self._curves, odds, strict=True)
-        thresholds = np.array([curve.to_values(own) for curve, own in pairs])
+        pairs = zip(self._curves, sizes / self._n_classes, strict=True)
+        thresholds = np.array([curve.invert(shares) for curve, shares in pairs])
         return calibration.group_keys, group_counts, thresholds
 
 

@@ -43,10 +43,10 @@ class SizeOffsets(SizeScale):
         groups = calibration.groups[rows]
 
         scores = score_rows(calibration, rows)
-        self._score_curve = Curve.of(scores)
-        odds = self._score_curve.to_odds(scores)
+        self._score_curve = Curve.of_odds(scores)
+        odds = self._score_curve(scores)
         odds[scores == -np.inf] = -np.inf
-        true = self._score_curve.to_odds(calibration.scores[rows])
+        true = self._score_curve(calibration.scores[rows])
         # The solver passes over these many times, and this layout halves its time.
         by_label = np.ascontiguousarray(odds.T, dtype=np.float32)
 
@@ -59,12 +59,14 @@ class SizeOffsets(SizeScale):
             problem = OffsetProblem(
                 by_label, features.values, group_means, find_intercept
             )
-            # With any gap allowed, each group would get the size that covers it.
-            free: Floats = np.zeros(len(rows))
-            if max_gap > 0 and not blind:
-                free = aim.equal_coverage(true)
-            goals = problem.choose_goals(problem.sets_for(free), max_gap)
-            weights[:, column] = problem.solve(goals)
+            weights[:, column] = problem.solve()
+            if max_gap > 0:
+                free = np.zeros(len(weights))
+                if not blind:
+                    # The first features are then the groups' indicators.
+                    for group, offset in aim.equal_coverage(true).items():
+                        free[group] = offset
+                weights[:, column] = problem.relax(weights[:, column], free, max_gap)
         self._offsets = features.combine(weights)
 
         offsets = self._offsets(proba, groups)
@@ -77,7 +79,7 @@ class SizeOffsets(SizeScale):
         thresholds = keep_rising(offsets + self._intercepts)
         # Where each level lies on z.
         self._anchors = thresholds.mean(axis=0)
-        self._z_curve = Curve.of(warp(odds, thresholds, self._anchors))
+        self._z_curve = Curve.of_odds(warp(odds, thresholds, self._anchors))
 
         if blind:
             as_if_new = features.values @ weights
@@ -86,7 +88,7 @@ class SizeOffsets(SizeScale):
             self.optimism = _spread_over_all(change, group_means, calibration, aims)
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
-        odds = self._score_curve.to_odds(scores)
+        odds = self._score_curve(scores)
         return warp(odds, self._aimed_thresholds(proba, groups), self._anchors)
 
     def apply_to_true_labels(
@@ -114,7 +116,7 @@ class SizeOffsets(SizeScale):
         score.select(proba, by_row.T[:, :, None], out)
 
     def mean_sizes(self, z: Floats) -> Floats:
-        return self._n_classes * expit(self._z_curve.to_odds(z))
+        return self._n_classes * expit(self._z_curve(z))
 
     def summarize(
         self, rule: Rule, calibration: Calibration, group_counts: Ints
@@ -143,7 +145,7 @@ class SizeOffsets(SizeScale):
     def _to_scores(self, z: Floats, proba: Floats, groups: Ints) -> Floats:
         """Return each row's largest scores within `z`, of shape (n or 1, n_levels)."""
         aimed = self._aimed_thresholds(proba, groups)
-        return self._score_curve.to_values(warp(z + ROUNDING, self._anchors, aimed))
+        return self._score_curve.invert(warp(z + ROUNDING, self._anchors, aimed))
 
 
 def _find_intercept(aim: Aim, true: Floats, by_label: Floats, offsets: Floats) -> float:

@@ -205,7 +205,7 @@ class EqualSetSize(BasePartition):
 
         gap = RemainingGap(self.rule_, calibration, self._scale.optimism)
         self.expected_gap_ = gap.expected
-        gap.warn(self, self.max_gap, self._per_group, self.needed_sizes_)
+        gap.warn(self, self.max_gap, self._per_group)
         return self
 
     @property

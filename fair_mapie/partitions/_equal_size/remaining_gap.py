@@ -14,8 +14,10 @@ from fair_mapie.exceptions import SizeGapWarning
 from fair_mapie.partitions._equal_size.group_means import GroupMeans
 from fair_mapie.partitions._sampling import sample_by_group
 
-# A gap below this many labels is not worth a warning.
+# A gap below this many labels is not worth a warning, nor is one that widens by less
+# than this share of the mean size.
 _NEGLIGIBLE = 0.05
+_NEGLIGIBLE_SHARE = 0.05
 _N_DRAWS = 200
 
 Select = Callable[[Floats, Ints, Bools], None]
@@ -36,6 +38,7 @@ class RemainingGap:
             rule.select(proba, groups, calibration.score, out)
 
         sizes = self._measure(select)
+        self._mean_size = sizes.mean(axis=1)
         shape = len(calibration.levels), len(calibration.group_keys)
         self._means = self._groups.of(sizes.T).T
         self._means += np.broadcast_to(optimism, shape)[:, self._groups.present]
@@ -47,27 +50,24 @@ class RemainingGap:
         draws = self._means + np.sqrt(2) * self._errors * noise
         self.expected = self._groups.gap(draws).mean(axis=0)
 
-    def warn(
-        self, partition: object, max_gap: float, per_group: bool, needed_sizes: Floats
-    ) -> None:
+    def warn(self, partition: object, max_gap: float, per_group: bool) -> None:
         """Warn if the rule widens the gap of one threshold for all, or leaves most."""
-        gap = self._groups.gap(self._means)
+        negligible = np.maximum(_NEGLIGIBLE, _NEGLIGIBLE_SHARE * self._mean_size)
+        # A group that must be covered can widen the gap however few its rows are, and
+        # so also by the error in its size. Otherwise only a gap beyond doubt counts.
+        may_widen = per_group & (self.expected > max_gap + negligible)
         shown = self._shown_gap()
-        allowed = max_gap + _NEGLIGIBLE
-        # A group that gets more than the common size can widen the gap however few
-        # its rows are, so there the gap needn't be shown beyond doubt.
-        if ((gap if per_group else shown) <= allowed).all():
-            return
-        before = self._groups.gap(self._groups.of(self._plain_sizes().T).T)
-        widens = per_group & (gap > np.maximum(allowed, before))
-        stays = shown > np.maximum(allowed, before / 2)
-        if not (widens | stays).any():
+        may_stay = shown > max_gap + _NEGLIGIBLE
+        if not (may_widen | may_stay).any():
             return
 
+        before = self._groups.gap(self._groups.of(self._plain_sizes().T).T)
+        widens = may_widen & (self.expected > before + negligible)
+        stays = may_stay & (shown > before / 2)
+        if not (widens | stays).any():
+            return
         level = np.flatnonzero(widens | stays)[-1]
-        cause = self._why_it_stays()
-        if widens[level]:
-            cause = self._why_it_widens(level, needed_sizes)
+        cause = self._why_it_widens(level) if widens[level] else self._why_it_stays()
         warnings.warn(
             f"{partition!r} expects to leave a gap of {self.expected[level]:.2f} "
             f"labels at level {self._calibration.levels[level]}, where one threshold "
@@ -76,17 +76,14 @@ class RemainingGap:
             stacklevel=2,
         )
 
-    def _why_it_widens(self, level: int, needed_sizes: Floats) -> str:
+    def _why_it_widens(self, level: int) -> str:
         calibration = self._calibration
-        if self._rule.placement.blind:
-            # Everyone gets the size of the group that needs the most.
-            group = int(needed_sizes[:, level].argmax())
-        else:
-            group = int(self._groups.present[self._means[level].argmax()])
+        distances = np.abs(self._means[level] - self._mean_size[level])
+        group = self._groups.present[(distances + self._errors[level]).argmax()]
         count = calibration.count_by_group(np.arange(len(calibration.y)))[group]
         unit = "rows" if calibration.people is None else "people"
         return (
-            "It widens the gap in order to cover the group "
+            "Covering each group widens the gap, most of all for the group "
             f"{describe_key(calibration.group_keys[group])}, which has {count} "
             f"calibration {unit}. Add {unit} of that group, merge it with another, or "
             "promise coverage overall with guarantee='marginal'."

@@ -72,7 +72,10 @@ class OffsetProblem:
         self._group_means = group_means
         self._find_intercept = find_intercept
         self._penalty = _RIDGE * self._features.T @ self._features / len(features)
-        self._plain = self.sets_for(np.zeros(len(features)))
+        self._plain = self._sets_for(np.zeros(len(features)))
+        # Each group keeps the part of its deviation that is put down to chance, since
+        # correcting that would open a gap on new rows.
+        self._goals = group_means.chance_deviations(self._plain.sizes)
 
         # A gap counts every group alike, while a large group's mean is better known.
         # The square root of its share lies between the two.
@@ -80,35 +83,17 @@ class OffsetProblem:
         for own in group_means.attributes:
             importance[own] /= importance[own].sum()
         # Deviations count relative to the mean size, as the levelling does.
-        self._scales = np.sqrt(importance) / np.maximum(self._plain.sizes.mean(), 1)
+        mean_size = max(float(self._plain.sizes.mean()), 1)
+        self._scales = np.sqrt(importance) / mean_size
 
-    def sets_for(self, offsets: Floats) -> SoftSets:
-        """Return the sets that these offsets give, once they cover enough."""
-        return soft_sets(self._odds, offsets + self._find_intercept(offsets))
-
-    def choose_goals(self, free: SoftSets, max_gap: float) -> Floats:
-        """Return the deviation from the common size that each group is to keep.
-
-        `free` holds the sets that the user would get without any limit on the gap.
-        """
-        # Correcting what is only chance would open a gap on new rows.
-        goals = self._group_means.chance_deviations(self._plain.sizes)
-        if max_gap == 0:
-            return goals
-        deviations = self._group_means.deviations(free.sizes)
-        for own in self._group_means.attributes:
-            share_allowed = max_gap / max(np.ptp(deviations[own]), 1e-12)
-            goals[own] += min(share_allowed, 1) * (deviations[own] - goals[own])
-        return goals
-
-    def solve(self, goals: Floats) -> Floats:
+    def solve(self) -> Floats:
         """Return the features' weights, by Gauss-Newton steps from no offsets."""
         weights = np.zeros(self._features.shape[1])
         sets = self._plain
-        loss = self._loss(weights, sets, goals)
+        loss = self._loss(weights, sets)
         for _ in range(_MAX_STEPS):
-            step = self._step(weights, sets, goals)
-            better = self._shorten(step, weights, loss, goals)
+            step = self._step(weights, sets)
+            better = self._shorten(step, weights, loss)
             if better is None:
                 break
             earlier_loss = loss
@@ -117,17 +102,30 @@ class OffsetProblem:
                 break
         return weights
 
-    def _residuals(self, sets: SoftSets, goals: Floats) -> Floats:
+    def relax(self, weights: Floats, free: Floats, max_gap: float) -> Floats:
+        """Go from the `free` weights towards `weights`, until the gap is allowed."""
+        for share in np.linspace(0, 0.9, 10):
+            trial = free + share * (weights - free)
+            sizes = self._sets_for(self._features @ trial).sizes
+            if self._group_means.gap(self._group_means.of(sizes)) <= max_gap:
+                return trial
+        return weights
+
+    def _sets_for(self, offsets: Floats) -> SoftSets:
+        """Return the sets that these offsets give, once they cover enough."""
+        return soft_sets(self._odds, offsets + self._find_intercept(offsets))
+
+    def _residuals(self, sets: SoftSets) -> Floats:
         """Return each group's distance from its goal, and the added levelling."""
-        distances = self._group_means.deviations(sets.sizes) - goals
+        distances = self._group_means.deviations(sets.sizes) - self._goals
         levelling = sets.levelling - self._plain.levelling
         return np.append(self._scales * distances, levelling)
 
-    def _loss(self, weights: Floats, sets: SoftSets, goals: Floats) -> float:
-        residuals = self._residuals(sets, goals)
+    def _loss(self, weights: Floats, sets: SoftSets) -> float:
+        residuals = self._residuals(sets)
         return float(residuals @ residuals + weights @ self._penalty @ weights)
 
-    def _step(self, weights: Floats, sets: SoftSets, goals: Floats) -> Floats:
+    def _step(self, weights: Floats, sets: SoftSets) -> Floats:
         """Return the change of weights that would be best if sizes were linear."""
         # The intercept moves against the offsets, so that the mean size about stays.
         drift = sets.slopes @ self._features / max(sets.slopes.sum(), 1e-12)
@@ -140,18 +138,18 @@ class OffsetProblem:
         jacobian = np.vstack([by_group, by_levelling])
 
         curvature = jacobian.T @ jacobian + self._penalty
-        gradient = jacobian.T @ self._residuals(sets, goals) + self._penalty @ weights
+        gradient = jacobian.T @ self._residuals(sets) + self._penalty @ weights
         # An attribute's indicators add up to 1, so the curvature is singular.
         return -np.linalg.lstsq(curvature, gradient, rcond=1e-10)[0]
 
     def _shorten(
-        self, step: Floats, weights: Floats, loss: float, goals: Floats
+        self, step: Floats, weights: Floats, loss: float
     ) -> tuple[Floats, SoftSets, float] | None:
         """Halve the step until the loss falls. Return where it ends, if it does."""
         for halvings in range(_MAX_HALVINGS):
             trial = weights + step / 2**halvings
-            sets = self.sets_for(self._features @ trial)
-            trial_loss = self._loss(trial, sets, goals)
+            sets = self._sets_for(self._features @ trial)
+            trial_loss = self._loss(trial, sets)
             if trial_loss < loss:
                 return trial, sets, trial_loss
         return None

@@ -34,13 +34,13 @@ class LabelShifts(SizeScale):
         # Each label's threshold at each level, and where that level lies on z.
         self._aimed = keep_rising(np.transpose([search.best(aim) for aim in aims]))
         self._anchors = self._aimed.mean(axis=0)
-        self._z_curve = Curve.of(self._to_z(against))
+        self._z_curve = Curve.of_odds(self._to_z(against))
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
         return self._to_z(_odds_against(proba))
 
     def mean_sizes(self, z: Floats) -> Floats:
-        return 2 * expit(self._z_curve.to_odds(z))
+        return 2 * expit(self._z_curve(z))
 
     def summarize(
         self, rule: Rule, calibration: Calibration, group_counts: Ints

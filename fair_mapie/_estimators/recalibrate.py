@@ -1,0 +1,88 @@
+"""Whether to recalibrate the probabilities, and which rows teach the map."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fair_mapie._core.ranks import rows_for_steady_threshold
+from fair_mapie._estimators.sample import Sample
+from fair_mapie._estimators.settings import Settings
+from fair_mapie._inputs import make_generator, row_blocks
+from fair_mapie._inputs.blocks import average, read_rows
+from fair_mapie._inputs.people import count_people, split_people
+from fair_mapie._models.recalibration import Recalibration, learn_recalibration
+from fair_mapie._typing import Floats, Ints, Seed
+
+
+@dataclass(frozen=True)
+class Recalibrated:
+    """The calibration rows' probabilities, and the maps that they went through."""
+
+    proba: Floats
+    # One for each fold, or one for all models. None at all if nothing was changed.
+    maps: tuple[Recalibration, ...] = ()
+    # As in `Calibration`.
+    reserved: Ints | None = None
+
+
+def recalibrate_rows(
+    settings: Settings,
+    sample: Sample,
+    proba: Floats,
+    random_state: Seed,
+    folds: Ints | None = None,
+) -> Recalibrated:
+    """Improve the probabilities, if the settings ask for it and rows can be spared."""
+    if not _is_wanted(settings, proba):
+        return Recalibrated(proba)
+
+    if folds is not None:
+        # The other folds teach each fold's map, so every row still calibrates.
+        maps = []
+        improved = np.empty(proba.shape)
+        for fold in range(folds.max() + 1):
+            own = folds == fold
+            maps.append(_learn(sample, proba, np.flatnonzero(~own)))
+            improved[own] = _apply(maps[-1], proba[own])
+        return Recalibrated(improved, tuple(maps), reserved=np.empty(0, dtype=np.intp))
+
+    n_people = count_people(sample.people, len(proba))
+    to_spare = n_people - rows_for_steady_threshold(settings.levels.max())
+    n_teaching = min(n_people // 3, to_spare)
+    if n_teaching < 1:
+        return Recalibrated(proba)
+    # A stream of its own, apart from that of the score and the partition.
+    rng = make_generator(random_state).spawn(1)[0]
+    teaching, _ = split_people(sample.people, len(proba), n_teaching, rng)
+    only_map = _learn(sample, proba, teaching)
+    return Recalibrated(_apply(only_map, proba), (only_map,), reserved=teaching)
+
+
+def apply_maps(maps: tuple[Recalibration, ...], probas: list[Floats]) -> list[Floats]:
+    """Treat the models' probabilities for new rows as calibration treated its own."""
+    if not maps:
+        return probas
+    if len(maps) == 1:
+        return [_apply(maps[0], average(probas))]
+    return [_apply(own, proba) for own, proba in zip(maps, probas, strict=True)]
+
+
+def _is_wanted(settings: Settings, proba: Floats) -> bool:
+    if settings.recalibrate != "auto":
+        return bool(settings.recalibrate)
+    # With two classes, a zero has only one label to rule out, and no order to mend.
+    return proba.shape[1] > 2 and bool((proba == 0).any())
+
+
+def _learn(sample: Sample, proba: Floats, rows: Ints) -> Recalibration:
+    weights = None
+    if sample.people is not None:
+        weights = 1 / np.bincount(sample.people)[sample.people[rows]]
+    return learn_recalibration(read_rows(proba, rows), sample.y[rows], weights)
+
+
+def _apply(recalibration: Recalibration, proba: Floats) -> Floats:
+    improved = np.empty(proba.shape)
+    for rows, block in row_blocks(proba):
+        improved[rows] = recalibration.apply(block)
+    return improved

@@ -1,0 +1,227 @@
+"""Equal sizes must not take help away, reverse risks, or chase noise."""
+
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.special import expit, softmax
+
+from fair_mapie import FairConformalClassifier
+from fair_mapie.conformity_scores import LAC
+from fair_mapie.exceptions import SizeGapWarning
+from fair_mapie.metrics import set_size_difference, typical_set_size
+from fair_mapie.partitions import ByGroup, Calibration, EqualSetSize
+from tests.helpers import (
+    SCORES,
+    PassThrough,
+    calibrate,
+    covered,
+    draw,
+    ignore_small_cells,
+    margin,
+)
+
+
+def graded(rng, groups, n_classes=12):
+    """Calibrated rows, from easy to hard. Group 1 is harder, and favours label 0."""
+    n = len(groups)
+    sharpness = np.exp(rng.normal(0.7 - 0.25 * (groups == 1), 0.4))
+    logits = rng.normal(size=(n, n_classes))
+    logits[:, 0] += 1.5 * (groups == 1)
+    proba = softmax(sharpness[:, None] * logits, axis=1)
+    return proba, (proba.cumsum(axis=1) > rng.random((n, 1))).argmax(axis=1), groups
+
+
+def gap(mask, groups):
+    return set_size_difference(None, mask, sensitive_features=groups)
+
+
+@pytest.mark.parametrize("blind", [False, True])
+def test_sets_stay_as_uneven_as_the_cases_are(blind):
+    rng = np.random.default_rng(0)
+    old, (proba, _, groups) = (graded(rng, np.arange(30_000) % 2) for _ in range(2))
+    plain, equal = (
+        calibrate(*old, partition=p).predict_mask(proba, sensitive_features=groups)
+        for p in ("marginal", EqualSetSize("marginal", blind=blind))
+    )
+    assert gap(equal, groups) < gap(plain, groups) / 4
+
+    # The typical size over the mean size is 1 where everyone gets the same.
+    before, after = (
+        typical_set_size(None, m) / m.sum(axis=1).mean() for m in (plain, equal)
+    )
+    assert before < 0.93
+    assert after - before < margin(np.log(plain.sum(axis=1)))
+
+
+def risks(rng, n):
+    groups = rng.random(n) < 0.2
+    risk = expit(1.3 * groups + rng.normal(size=n) - 3)
+    return np.column_stack([1 - risk, risk]), (rng.random(n) < risk) * 1, groups
+
+
+def assert_keeps_the_order_of_risk(clf):
+    risk = np.append(np.append(0, expit(np.linspace(-12, 12, 1500))), 1)
+    masks = clf.predict_mask(np.column_stack([1 - risk, risk])).reshape(
+        len(risk), 2, -1
+    )
+    changes = np.diff(masks.astype(int), axis=0)
+    assert (changes[:, 0] <= 0).all()
+    assert (changes[:, 1] >= 0).all()
+    return masks
+
+
+@ignore_small_cells
+def test_a_blind_rule_approves_no_higher_risk_than_it_defers():
+    old = risks(np.random.default_rng(1), 15_000)
+    partition = EqualSetSize("marginal", blind=True)
+    clf = calibrate(*old, partition=partition, confidence_level=0.95)
+    assert_keeps_the_order_of_risk(clf)
+    assert clf.partition_.cells_ == [0, 1]
+    thresholds = clf.partition_.thresholds_[:, 0]
+    assert (clf.predict_mask(old[0]) == (1 - old[0] <= thresholds + 1e-12)).all()
+
+
+@ignore_small_cells
+@given(
+    st.integers(0, 10**6),
+    st.lists(st.floats(0.3, 0.99), min_size=1, max_size=3),
+    st.sampled_from(["marginal", "per_group", "by_group"]),
+    st.sampled_from(SCORES),
+    st.sampled_from([None, 3]),
+    st.booleans(),
+    st.booleans(),
+)
+@settings(max_examples=60)
+def test_no_blind_rule_for_two_classes_reverses_the_order_of_risk(
+    seed, levels, kind, score, cv, allow_empty, recalibrate
+):
+    rng = np.random.default_rng(seed)
+    proba, y, groups = risks(rng, rng.choice([60, 600, 6000]))
+    y[:20] = np.arange(20) % 2
+    attributes = np.column_stack([groups, rng.random(len(y)) < proba[:, 1] ** 0.3])
+    partition = EqualSetSize(kind, blind=True, intersect=False)
+    if kind == "by_group":
+        # This one keeps the user's score, and a random term has no order.
+        partition, score = ByGroup(blind=True, intersect=False), "lac"
+    clf = FairConformalClassifier(
+        PassThrough(2),
+        partition,
+        confidence_level=sorted(levels),
+        conformity_score=score,
+        recalibrate=recalibrate,
+        allow_empty=allow_empty,
+        cv=cv,
+        random_state=seed,
+    ).fit(proba, y, sensitive_features=attributes)
+    masks = assert_keeps_the_order_of_risk(clf)
+    assert (np.diff(masks.astype(int), axis=2) >= 0).all()
+
+
+@ignore_small_cells
+def test_a_blind_rule_for_two_classes_moves_its_band_where_that_helps():
+    rng = np.random.default_rng(0)
+
+    def rows(n):
+        # The small group's risks crowd into one side of the band that is deferred.
+        groups = rng.random(n) < 0.1
+        risk = expit(np.where(groups, rng.normal(-0.5, 0.1, n), rng.normal(0, 2.5, n)))
+        return np.column_stack([1 - risk, risk]), (rng.random(n) < risk) * 1, groups
+
+    old, (proba, y, groups) = rows(20_000), rows(20_000)
+    plain, equal = (
+        calibrate(*old, partition=p).predict_mask(proba)
+        for p in ("marginal", EqualSetSize("marginal", blind=True))
+    )
+    assert gap(equal, groups) < gap(plain, groups) / 2
+    assert covered(equal, y).mean() > 0.9 - 4 * np.sqrt(0.09 / 4000)
+
+
+@ignore_small_cells
+def test_groups_that_differ_only_by_chance_get_no_larger_gap():
+    rng = np.random.default_rng(0)
+    groups = np.repeat([0, 2, 3, 4], [1400, 60, 20, 20])
+    proba, _, new = graded(rng, np.repeat([0, 2, 3, 4], 3000))
+    gaps = [
+        gap(
+            calibrate(
+                *graded(rng, groups), partition=EqualSetSize("marginal"), random_state=i
+            ).predict_mask(proba, sensitive_features=new),
+            new,
+        )
+        for i in range(20)
+    ]
+    # Unshrunk, each tiny group would be off by the standard error of its ten rows,
+    # and the gap would be about one and a half of those.
+    sizes = calibrate(*graded(rng, groups)).predict_mask(proba).sum(axis=1)
+    assert np.mean(gaps) < 0.75 * sizes.std() / np.sqrt(10)
+
+
+@pytest.mark.parametrize("intersect", [True, False])
+def test_covering_a_tiny_group_warns_that_it_widens_the_gap(intersect):
+    rng = np.random.default_rng(0)
+    names = np.repeat(["many", "few"], [1500, 12])
+    proba, y, _ = graded(rng, np.zeros(1512))
+    y[-1] = proba[-1].argmin()
+    attributes = names if intersect else np.column_stack([names, np.arange(1512) % 2])
+    with pytest.warns(SizeGapWarning, match="widens the gap.*few, which has 12"):
+        calibrate(proba, y, attributes, partition=EqualSetSize(intersect=intersect))
+
+
+@pytest.mark.parametrize("case", ["uneven people", "blind with 100 classes"])
+def test_the_expected_gap_is_that_of_new_rows(case):
+    rng = np.random.default_rng(0)
+
+    def rows():
+        if case == "blind with 100 classes":
+            return *graded(
+                rng, rng.choice(6, 3000, p=[0.6, 0.3] + [0.025] * 4), 100
+            ), None
+        people = np.arange(400).repeat(np.where(np.arange(400) % 10, 1, 40))
+        proba, y, groups = graded(rng, np.arange(400) // 100)
+        return proba[people], y[people], groups[people], people
+
+    partition = EqualSetSize("marginal", blind=case.startswith("blind"))
+    expected, found = [], []
+    with warnings.catch_warnings(action="ignore"):
+        for seed in range(25):
+            clf = calibrate(*rows(), partition=partition, random_state=seed)
+            expected.append(clf.partition_.expected_gap_[0])
+            for proba, _, groups, _ in (rows(), rows()):
+                found.append(
+                    gap(clf.predict_mask(proba, sensitive_features=groups), groups)
+                )
+    assert np.mean(expected) == pytest.approx(np.mean(found), rel=0.25)
+
+
+@ignore_small_cells
+@pytest.mark.parametrize("blind", [False, True])
+@pytest.mark.parametrize("guarantee", ["per_group", "marginal"])
+def test_no_row_that_sets_a_threshold_shapes_the_offsets(guarantee, blind):
+    rng = np.random.default_rng(0)
+    # The last group is tiny, so per group all its rows set its threshold.
+    groups = np.column_stack([np.arange(900) % 2, np.repeat([2, 3, 4], [500, 385, 15])])
+    proba, y, _ = draw(rng, 900, groups=groups[:, 0])
+    setting = []
+
+    class Recording(EqualSetSize):
+        def set_thresholds(self, table, calibration, rows):
+            setting[:] = rows
+            return super().set_thresholds(table, calibration, rows)
+
+    def z(proba, y):
+        arguments = list(range(5)), list(range(5)), LAC(), np.array([0.9])
+        calibration = Calibration(
+            proba, y, groups, *arguments, np.random.default_rng(1)
+        )
+        fitted = Recording(guarantee, blind=blind, intersect=False).fit(calibration)
+        return fitted.rule_.placement.transform.apply(1 - new, new, groups)
+
+    new = draw(rng, 900)[0]
+    before = z(proba, y)
+    assert np.isin(np.arange(885, 900), setting).all() == (guarantee == "per_group")
+    proba[setting], y[setting], _ = draw(rng, len(setting))
+    assert_allclose(z(proba, y), before)
