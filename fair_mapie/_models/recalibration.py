@@ -1,0 +1,117 @@
+"""A map from a model's probabilities to better ones, learned on labelled rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from fair_mapie._models.softmax_regression import Coefficients, Design, fit_softmax
+from fair_mapie._typing import Floats, Ints
+
+# The width of a tie between scores. A softmax of log(p + this) changes nothing.
+_TINY_FLOOR = 1e-12
+# Probabilities well below this share of 1 / n_classes differ little in a profile.
+_PROFILE_FLOOR = 0.2
+# The lowest coefficient of each term. The first three make a curve that all classes
+# share, and these bounds keep it strictly increasing.
+_LOWEST = np.array([0.01, 0, 0, -np.inf, -np.inf])
+# A row's profile is summed up in this many principal components, so that the cost
+# grows with the number of classes and not with its square.
+_MAX_COMPONENTS = 24
+# The leading components also enter through their products.
+_MAX_CROSSED = 6
+
+
+@dataclass(frozen=True, eq=False)
+class _Basis:
+    """What the model's probabilities show without labels: common and alike classes."""
+
+    log_shares: Floats  # (n_classes, 1)
+    mean_profile: Floats  # (n_classes, 1)
+    components: Floats  # (n_components, n_classes)
+    # Each component's variance, as a share of the first one's.
+    strengths: Floats  # (n_components, 1)
+
+    def expand(self, proba: Floats) -> Design:
+        """Return the terms and features of rows of probabilities."""
+        proba = np.ascontiguousarray(proba.T)
+        n_classes, n_rows = proba.shape
+        profile = _profile(proba)
+        deviations = profile - self.mean_profile
+        scores = self.components @ deviations
+        # Stacking a list of terms would hold each of them twice.
+        terms = np.empty((len(_LOWEST), n_classes, n_rows))
+        terms[0] = np.log(proba + _TINY_FLOOR)
+        terms[1] = profile
+        # Doubled, so that one prior suits it and the logarithms.
+        terms[2] = 2 * proba
+        # The last two tell apart the classes that the model gives the same
+        # probability: by how common they are, and how like the row's likely ones.
+        terms[3] = self.log_shares
+        terms[4] = self.components.T @ (self.strengths * scores)
+        # A class's likeness to itself is left to the curve.
+        terms[4] -= (self.components.T**2 @ self.strengths) * deviations
+        # On this scale, the scores' spread doesn't grow with the number of classes.
+        scores /= np.sqrt(n_classes)
+        first, second = np.triu_indices(min(len(scores), _MAX_CROSSED))
+        features = [np.ones((1, n_rows)), scores, scores[first] * scores[second]]
+        return Design(terms, np.concatenate(features))
+
+
+@dataclass(frozen=True, eq=False)
+class Recalibration:
+    """A learned map. It holds a few dozen numbers for each class, and no rows."""
+
+    basis: _Basis
+    coefficients: Coefficients
+
+    def apply(self, block: Floats) -> Floats:
+        """Return better probabilities, each row's from that row alone."""
+        proba = self.coefficients.predict(self.basis.expand(block))
+        return np.ascontiguousarray(proba.T)
+
+
+def learn_recalibration(
+    proba: Floats, y: Ints, weights: Floats | None = None
+) -> Recalibration:
+    """Learn a map that changes the probabilities as far as the labels show a need.
+
+    `y` holds column positions. `weights` count independent people: a person's rows
+    share a weight of 1. With two classes, the map keeps the order of risk.
+    """
+    if weights is None:
+        weights = np.ones(len(y))
+    basis = _learn_basis(proba, weights)
+    coefficients = fit_softmax(basis.expand(proba), y, weights, _LOWEST)
+    return Recalibration(basis, coefficients)
+
+
+def _profile(proba: Floats) -> Floats:
+    """Return logarithms in which small probabilities, mostly noise, differ little.
+
+    `proba` has a row for each class.
+    """
+    return np.log(proba + _PROFILE_FLOOR / len(proba))
+
+
+def _learn_basis(proba: Floats, weights: Floats) -> _Basis:
+    n_rows, n_classes = proba.shape
+    # One more row for each class gives a share to a class that is never predicted.
+    counts = weights @ proba + 1
+    log_shares = np.log(counts / counts.sum())[:, None]
+    # With two classes, a component's coefficients could reverse the order of risk.
+    if n_classes == 2 or n_rows == 0:
+        no_components = np.empty((0, n_classes))
+        zeros = np.zeros_like(log_shares)
+        return _Basis(log_shares, zeros, no_components, np.empty((0, 1)))
+    profiles = _profile(proba.T)
+    mean_profile = np.average(profiles, axis=1, weights=weights, keepdims=True)
+    deviations = (profiles - mean_profile) * np.sqrt(weights)
+    _, spreads, components = randomized_svd(
+        deviations.T, _MAX_COMPONENTS, n_iter=2, random_state=0
+    )
+    # Rows that are all the same have no spread to divide by.
+    strengths = (spreads / max(spreads[0], np.finfo(float).tiny)) ** 2
+    # Pickling would reorder a strided view, and so change the last bit of a product.
+    components = np.ascontiguousarray(components)
+    return _Basis(log_shares, mean_profile, components, strengths[:, None])
