@@ -110,7 +110,7 @@ def fit_softmax(
     """
     shared = _fit_shared(design.terms, y, weights, lowest)
     likelihood = _Likelihood(design, y, weights)
-    start = likelihood.no_change()._replace(shared=shared)
+    start = Coefficients(shared, likelihood.no_change().own)
     variances = _own_variances(likelihood, start)
     if np.all(variances == _NO_VARIANCE):
         return start
