@@ -111,6 +111,8 @@ class FairConformalClassifier(
     ----------
     conformalized_in_fit_ : bool
         Whether the thresholds come from `fit`, not from a later `conformalize`.
+    n_samples_fit_ : int
+        The number of rows that `fit` got, for training and calibration together.
 
     Examples
     --------
@@ -209,6 +211,7 @@ class FairConformalClassifier(
         self.predictor_ = predictor
         self.conformalized_in_fit_ = True
         self._fit_groups = None if index is None else index.known
+        self.n_samples_fit_ = count_rows(y)
         return self
 
     def conformalize(
