@@ -23,20 +23,23 @@ def is_prefit(model: Any) -> bool:
 
 def is_mitigator(model: Any) -> bool:
     """Tell whether the model is one of Fairlearn's."""
-    return type(_thaw(model)).__module__.startswith("fairlearn.")
+    return type(_unfreeze(model)).__module__.startswith("fairlearn.")
 
 
 def takes_groups(model: Any) -> bool:
     """Tell whether the model's `fit` takes `groups` where metadata routing is off."""
-    searches = isinstance(model, BaseSearchCV | RFECV)
-    return not is_prefit(model) and (searches or has_fit_parameter(model, "groups"))
+    if is_prefit(model):
+        return False
+    # These take it among their `**params`, where no signature shows it.
+    is_search = isinstance(model, BaseSearchCV | RFECV)
+    return is_search or has_fit_parameter(model, "groups")
 
 
 def check_has_probabilities(model: Any) -> None:
     """Refuse a fitted model without `predict_proba`."""
     if hasattr(model, "predict_proba"):
         return
-    kind = type(_thaw(model))
+    kind = type(_unfreeze(model))
     advice = "Wrap it in sklearn.calibration.CalibratedClassifierCV."
     if is_mitigator(model):
         advice = (
@@ -52,12 +55,13 @@ def check_has_probabilities(model: Any) -> None:
 def classes_of(model: Any) -> np.ndarray[Any, Any]:
     """Return the labels of a fitted model's columns."""
     # Fairlearn's GridSearch takes only the labels 0 and 1, and doesn't record them.
-    if isinstance(_thaw(model), GridSearch):
+    if isinstance(_unfreeze(model), GridSearch):
         return np.array([0, 1])
     return np.asarray(model.classes_)
 
 
-def _thaw(model: Any) -> Any:
+def _unfreeze(model: Any) -> Any:
+    """Return the model inside a `FrozenEstimator`, and any other as it is."""
     return model.estimator if isinstance(model, FrozenEstimator) else model
 
 
@@ -77,24 +81,26 @@ class Models:
 
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities."""
-        return [self.predict_one(i, X) for i in range(len(self.members))]
+        return [self.predict_one(member, X) for member in range(len(self.members))]
 
     def predict_one(self, member: int, X: Data) -> Floats:
         """Return one model's probabilities, with 0 for the classes that it lacks."""
         proba = self.members[member].predict_proba(X, **self.predict_params)
-        if (columns := self._columns[member]) is None:
+        columns = self._columns[member]
+        if columns is None:
             return read_probabilities(proba, len(self.classes))
-        own = read_probabilities(proba, len(columns))
-        padded = np.zeros((len(own), len(self.classes)))
-        padded[:, columns] = own
+        proba = read_probabilities(proba, len(columns))
+        padded = np.zeros((len(proba), len(self.classes)))
+        padded[:, columns] = proba
         return padded
 
     @cached_property
     def _columns(self) -> list[Ints | None]:
-        """Where each model's classes are, unless they are all there in order."""
-        return [
-            None
-            if np.array_equal(own, self.classes)
-            else encode_labels(own, self.classes)
-            for own in map(classes_of, self.members)
-        ]
+        return [self._find_columns(model) for model in self.members]
+
+    def _find_columns(self, model: Any) -> Ints | None:
+        """Return where a model's classes are, or None if it has them all, in order."""
+        model_classes = classes_of(model)
+        if np.array_equal(model_classes, self.classes):
+            return None
+        return encode_labels(model_classes, self.classes)

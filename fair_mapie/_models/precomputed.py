@@ -48,6 +48,7 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
     def classes_(self) -> np.ndarray[Any, Any]:
         """The labels, of shape (n_classes,), in the given order."""
         labels = check_classes(self.classes, "classes")
+        # NumPy would turn numbers beside text into text.
         mixed = len({type(label) for label in labels}) > 1
         return np.array(labels, dtype=object if mixed else None)
 
@@ -83,18 +84,7 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
             The same values, with columns in the order of `classes`.
         """
         classes = check_classes(self.classes, "classes")
-        if (names := match_columns(X, classes, "X")) is not None:
-            X = take_columns(X, names)
-        else:
-            X = self._in_known_order(X)
-            given, seen = column_names(X) or [], getattr(self, "columns_", [])
-            if given and seen and given != seen:
-                raise ValueError(
-                    f"X has the columns {preview(given)}, but calibration used "
-                    f"{preview(seen)}. Use the same names, or pass an array."
-                )
-            if given and (names := match_pattern(given, classes, "X")):
-                X = take_columns(X, names)
+        X = self._in_class_order(X, classes)
         return read_probabilities(X, len(classes))
 
     def predict(self, X: Data) -> np.ndarray[Any, Any]:
@@ -112,9 +102,31 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         """
         return self.classes_[top_columns(self.predict_proba(X))]
 
+    def _in_class_order(self, X: Data, classes: list[Any]) -> Data:
+        """Match columns by the classes' names, else by a pattern, else by position."""
+        names = match_columns(X, classes, "X")
+        if names is not None:
+            return take_columns(X, names)
+        X = self._in_known_order(X)
+        given = column_names(X)
+        if not given:
+            return X
+        known = getattr(self, "columns_", [])
+        if known and given != known:
+            raise ValueError(
+                f"X has the columns {preview(given)}, but calibration used "
+                f"{preview(known)}. Use the same names, or pass an array."
+            )
+        names = match_pattern(given, classes, "X")
+        return take_columns(X, names) if names else X
+
     def _in_known_order(self, X: Data) -> Data:
-        given, seen = column_names(X) or [], getattr(self, "columns_", [])
-        return take_columns(X, seen) if given != seen and set(given) == set(seen) else X
+        """Put the columns in the order that `fit` saw, if they are the same ones."""
+        given = column_names(X) or []
+        known = getattr(self, "columns_", [])
+        if given != known and set(given) == set(known):
+            return take_columns(X, known)
+        return X
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -130,10 +142,6 @@ def remember_columns(model: Any, X: Data, earlier: Any = None) -> Any:
     inner = model.estimator if isinstance(model, FrozenEstimator) else model
     if not isinstance(inner, PrecomputedProbabilities):
         return model
-    return clone(inner).fit(_keep_column_order(earlier, X))
-
-
-def _keep_column_order(model: Any, X: Data) -> Data:
-    """Put saved probabilities in the order of an earlier calibration, if any."""
-    is_saved = isinstance(model, PrecomputedProbabilities)
-    return model._in_known_order(X) if is_saved else X
+    if isinstance(earlier, PrecomputedProbabilities):
+        X = earlier._in_known_order(X)
+    return clone(inner).fit(X)

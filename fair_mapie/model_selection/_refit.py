@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._compat import Interval, check_parameters
-from fair_mapie._typing import Data
+from fair_mapie._typing import Bools, Data, Floats
 from fair_mapie.model_selection._summary import read_score
 
 _SIZE_GAP = "neg_set_size_difference"
+# Where the gap alone decides, ever larger sets would win without a limit.
+_DEFAULT_SIZE_TOLERANCE = 0.25
 _AT_LEAST_0 = Interval(Real, 0, np.inf, closed="both")
 _CONSTRAINTS = {
     "min_coverage": [Interval(Real, 0, 1, closed="both")],
@@ -82,32 +84,54 @@ class SelectFairest:
             )
 
     def __call__(self, cv_results: Mapping[str, Data]) -> int:
-        names = [self.coverage, "neg_mean_set_size", self.gap]
-        scores = [read_score(cv_results, f"mean_test_{n}") for n in names]
-        coverage, size, gap = scores[0], -scores[1], -scores[2]
-        full = np.asarray(cv_results.get("mean_test_neg_full_set_rate", 0)) <= -1
-        eligible = np.isfinite(scores).all(axis=0) & (coverage >= self.min_coverage)
-        eligible &= ~full & (gap <= (np.inf if self.max_gap is None else self.max_gap))
-        if not eligible.any():
-            table = pd.DataFrame(dict(zip(names, scores, strict=True)))
-            table["all full"], table["params"] = full, cv_results.get("params")
-            within = "" if self.max_gap is None else f"a gap within {self.max_gap}, "
-            raise ValueError(
-                f"No candidate has {self.coverage} of at least {self.min_coverage}, "
-                f"{within}sets that aren't all full, and scores without NaN. Ask for "
-                "less, or add candidates; for the cause of a NaN, set "
-                f"error_score='raise'.\n{table.to_string()}"
-            )
-        tolerance = np.inf
+        coverage = read_score(cv_results, f"mean_test_{self.coverage}")
+        size = -read_score(cv_results, "mean_test_neg_mean_set_size")
+        gap = -read_score(cv_results, f"mean_test_{self.gap}")
+
+        eligible = np.isfinite([coverage, size, gap]).all(axis=0)
+        eligible &= coverage >= self.min_coverage
+        eligible &= ~_has_only_full_sets(cv_results)
         if self.max_gap is not None:
-            cost = size
-        elif self.gap == _SIZE_GAP and self.gap_weight < np.inf:
-            cost = size + self.gap_weight * gap
-        else:
-            cost, tolerance = gap, 0.25
-        tolerance = tolerance if self.size_tolerance is None else self.size_tolerance
-        if tolerance < np.inf:
-            eligible &= size <= (1 + tolerance) * size[eligible].min()
-        return int(
-            min(np.flatnonzero(eligible), key=lambda i: (cost[i], size[i], gap[i]))
+            eligible &= gap <= self.max_gap
+        if not eligible.any():
+            raise ValueError(self._explain_no_winner(cv_results))
+
+        cost, size_tolerance = self._cost(size, gap)
+        if self.size_tolerance is not None:
+            size_tolerance = self.size_tolerance
+        if size_tolerance < np.inf:
+            smallest = size[eligible].min()
+            eligible &= size <= (1 + size_tolerance) * smallest
+
+        candidates = np.flatnonzero(eligible)
+        winner = min(candidates, key=lambda i: (cost[i], size[i], gap[i]))
+        return int(winner)
+
+    def _cost(self, size: Floats, gap: Floats) -> tuple[Floats, float]:
+        """Return what the winner minimizes, and the tolerance that goes with it."""
+        if self.max_gap is not None:
+            return size, np.inf
+        # Only a gap in set size is in labels, and so can be added to the size.
+        if self.gap == _SIZE_GAP and self.gap_weight < np.inf:
+            return size + self.gap_weight * gap, np.inf
+        return gap, _DEFAULT_SIZE_TOLERANCE
+
+    def _explain_no_winner(self, cv_results: Mapping[str, Data]) -> str:
+        table = pd.DataFrame()
+        for name in (self.coverage, "neg_mean_set_size", self.gap):
+            table[name] = read_score(cv_results, f"mean_test_{name}")
+        table["all full"] = _has_only_full_sets(cv_results)
+        table["params"] = cv_results.get("params")
+        within = "" if self.max_gap is None else f"a gap within {self.max_gap}, "
+        return (
+            f"No candidate has {self.coverage} of at least {self.min_coverage}, "
+            f"{within}sets that aren't all full, and scores without NaN. Ask for "
+            "less, or add candidates; for the cause of a NaN, set "
+            f"error_score='raise'.\n{table.to_string()}"
         )
+
+
+def _has_only_full_sets(cv_results: Mapping[str, Data]) -> Bools:
+    """Mark the candidates whose sets are all full, if the search recorded that."""
+    full_set_rate = -np.asarray(cv_results.get("mean_test_neg_full_set_rate", 0))
+    return full_set_rate >= 1

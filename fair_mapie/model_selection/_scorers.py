@@ -27,6 +27,9 @@ from fair_mapie.metrics import full_set_rate, singleton_error_difference
 from fair_mapie.model_selection._pipelines import predict_to_judge
 from fair_mapie.model_selection._summary import METRICS, SCORE_NAMES, call_metric
 
+# Without one-label sets, their error is undefined. The worst value keeps a candidate
+# from winning by deciding nothing, or by deciding for one group alone.
+_WORST_ERROR = 1.0
 _HOW_TO_PASS_GROUPS = """Either turn routing on, and pass the groups to fit:
     sklearn.set_config(enable_metadata_routing=True)
     search.fit(X, y, sensitive_features=groups)
@@ -76,11 +79,10 @@ class SetScorer(WeightedScorerMixin):
         self._requests: dict[str, bool | str | None] = {"sensitive_features": True}
         if self.takes_weights:
             self._requests["sample_weight"] = None
-        named = [signature(metric).parameters for metric in metrics.values()]
-        by_group = [names for names in named if "sensitive_features" in names]
-        self._needs_groups = bool(by_group)
+        group_metrics = [m for m in metrics.values() if _takes(m, "sensitive_features")]
+        self._needs_groups = bool(group_metrics)
         check_option(intersect, "intersect", [True, False])
-        if not intersect and not all("intersect" in names for names in by_group):
+        if not intersect and not all(_takes(m, "intersect") for m in group_metrics):
             raise ValueError(
                 "intersect=False needs a metric with an `intersect` parameter, which "
                 "this one lacks. Add it, or make a scorer for each column."
@@ -105,8 +107,10 @@ class SetScorer(WeightedScorerMixin):
         scored = score_sets(
             self, estimator, X, y_true, sensitive_features, sample_weight
         )
-        scores = scored.scores
-        return scores if len(scores) > 1 else scores.popitem()[1]
+        if len(scored.scores) > 1:
+            return scored.scores
+        (score,) = scored.scores.values()
+        return score
 
     def set_score_request(self, **requests: bool | str | None) -> Self:
         """Say which metadata to route here, as for scikit-learn's scorers.
@@ -144,6 +148,10 @@ class SetScorer(WeightedScorerMixin):
         return f"SetScorer({', '.join(self.metrics)})"
 
 
+def _takes(metric: Callable[..., float], parameter: str) -> bool:
+    return parameter in signature(metric).parameters
+
+
 @dataclass(frozen=True)
 class ScoredSets:
     """A scorer's scores, and the true labels' columns, sets and groups behind them."""
@@ -164,54 +172,76 @@ def score_sets(
     sample_weight: Data,
 ) -> ScoredSets:
     """Predict once, and apply each of the scorer's metrics."""
-    groups = choose_groups(X, None, scorer.sensitive_columns)
-    for_metrics = sensitive_features if groups is None else groups
-    for_sets = groups if sensitive_features is None else sensitive_features
-    if scorer._needs_groups and for_metrics is None:
-        raise ValueError(f"This scorer got no groups. {_HOW_TO_PASS_GROUPS}")
+    judged_groups, predicted_groups = _read_groups(scorer, X, sensitive_features)
     check_aligned(
-        X=X, y=y_true, sensitive_features=for_metrics, sample_weight=sample_weight
+        X=X, y=y_true, sensitive_features=judged_groups, sample_weight=sample_weight
     )
-    mask, labels = predict_to_judge(estimator, X, for_sets)
-    y, padded, all_labels = _encode_truth(y_true, mask, labels)
-    as_given = {"labels": all_labels, "sensitive_features": for_metrics}
-    # Our own metrics take codes, so text is read once for all of them.
-    own = METRICS.values()
-    encoded: dict[str, Data] = {"labels": range(len(all_labels))}
-    if scorer._needs_groups and any(m in own for m in scorer.metrics.values()):
-        encoded["sensitive_features"] = encode_groups(for_metrics, len(mask))
-    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    model_mask, model_labels = predict_to_judge(estimator, X, predicted_groups)
+    y, mask, labels = _encode_truth(y_true, model_mask, model_labels)
+
+    # A user's metric gets labels and groups as they were given. Our own take codes,
+    # so that text is read once for all of them.
+    as_given = {"labels": labels, "sensitive_features": judged_groups}
+    as_codes: dict[str, Data] = {"labels": range(len(labels))}
+    has_built_in = any(map(_is_built_in, scorer.metrics.values()))
+    if scorer._needs_groups and has_built_in:
+        as_codes["sensitive_features"] = encode_groups(judged_groups, len(mask))
     # Offered only if False, so that a metric's own setting of it stands.
-    apart = {} if scorer.intersect else {"intersect": False}
+    if not scorer.intersect:
+        as_given["intersect"] = as_codes["intersect"] = False
+    # Not offered but passed, so that a metric without weights fails loudly.
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+
     scores = {}
     for name, metric in scorer.metrics.items():
         weighted = partial(metric, **weights)
-        if metric is full_set_rate:  # Of the labels that the model knows.
-            score = call_metric(weighted, None, mask)
-        elif metric in own:
-            score = call_metric(weighted, y, padded, **encoded, **apart)
-            # Without one-label sets their error is undefined. The worst value keeps a
-            # candidate from winning by deciding nothing, or for one group alone.
-            if np.isnan(score) or (
-                metric is singleton_error_difference
-                and _decides_for_one_group(
-                    mask, encoded["sensitive_features"], scorer.intersect
-                )
-            ):
-                score = 1.0
+        if metric is full_set_rate:
+            # A set is full if it holds every label that the model knows.
+            score = call_metric(weighted, None, model_mask)
+        elif _is_built_in(metric):
+            score = call_metric(weighted, y, mask, **as_codes)
+            if np.isnan(score):
+                score = _WORST_ERROR
         else:
-            score = call_metric(weighted, y_true, padded, **as_given, **apart)
+            score = call_metric(weighted, y_true, mask, **as_given)
+        if metric is singleton_error_difference:
+            groups = as_codes["sensitive_features"]
+            if _decides_for_one_group(mask, groups, scorer.intersect):
+                score = _WORST_ERROR
         scores[name] = -score if name in scorer.negated else score
-    return ScoredSets(scores, y, padded, all_labels, for_metrics)
+    return ScoredSets(scores, y, mask, labels, judged_groups)
+
+
+def _read_groups(
+    scorer: SetScorer, X: Data, sensitive_features: Data
+) -> tuple[Data, Data]:
+    """Return the groups that the metrics compare, and those that the partition gets.
+
+    The scorer's columns are for the first, and routed groups for the second. Each
+    stands in where the other is missing.
+    """
+    from_columns = choose_groups(X, None, scorer.sensitive_columns)
+    judged = sensitive_features if from_columns is None else from_columns
+    predicted = from_columns if sensitive_features is None else sensitive_features
+    if scorer._needs_groups and judged is None:
+        raise ValueError(f"This scorer got no groups. {_HOW_TO_PASS_GROUPS}")
+    return judged, predicted
+
+
+def _is_built_in(metric: Callable[..., float]) -> bool:
+    return metric in METRICS.values()
 
 
 def _decides_for_one_group(mask: Bools, groups: Groups, intersect: bool) -> bool:
     """Tell whether, of an attribute's several groups, only one has one-label sets."""
-    decided = count_labels(mask) == 1
-    return any(
-        np.count_nonzero(np.bincount(own.codes, decided)) == 1 < len(own.keys)
-        for own in ([groups] if intersect else groups.apart())
-    )
+    is_decided = count_labels(mask) == 1
+    attributes = [groups] if intersect else groups.apart()
+    for attribute in attributes:
+        decided_by_group = np.bincount(attribute.codes, weights=is_decided)
+        n_deciding = np.count_nonzero(decided_by_group)
+        if n_deciding == 1 and len(attribute.keys) > 1:
+            return True
+    return False
 
 
 def _encode_truth(
@@ -310,5 +340,6 @@ def fairness_scorers(
     >>> list(fairness_scorers(sensitive_columns="site")(clf, X, y))[:3]
     ['coverage', 'coverage_group_min', 'neg_mean_set_size']
     """
-    named = {SCORE_NAMES[name]: metric for name, metric in METRICS.items()}
-    return SetScorer(named, named.keys() - METRICS.keys(), sensitive_columns, intersect)
+    metrics = {SCORE_NAMES[name]: metric for name, metric in METRICS.items()}
+    negated = {name for name in metrics if name.startswith("neg_")}
+    return SetScorer(metrics, negated, sensitive_columns, intersect)

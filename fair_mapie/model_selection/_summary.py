@@ -21,6 +21,7 @@ METRICS: dict[str, Callable[..., float]] = {
     "singleton_error": metrics.singleton_error,
     "singleton_error_difference": metrics.singleton_error_difference,
 }
+# scikit-learn maximizes scores, so the other metrics are negated and named so.
 _GAINS = ("coverage", "coverage_group_min", "singleton_rate")
 SCORE_NAMES = {name: name if name in _GAINS else f"neg_{name}" for name in METRICS}
 
@@ -30,9 +31,8 @@ def call_metric(
 ) -> float:
     """Call a metric with those of the offered arguments that it names."""
     named = signature(metric).parameters
-    return float(
-        metric(y_true, mask, **{k: v for k, v in offered.items() if k in named})
-    )
+    arguments = {name: value for name, value in offered.items() if name in named}
+    return float(metric(y_true, mask, **arguments))
 
 
 def read_score(cv_results: Mapping[str, Data], key: str) -> Floats:
@@ -56,22 +56,26 @@ def tabulate(names: list[str], values: Mapping[str, Floats]) -> pd.DataFrame:
 
 def tabulate_search(cv_results: Mapping[str, Data]) -> pd.DataFrame:
     """Return a search's results in the form that `compare_partitions` gives."""
-    n_splits = max(
-        1,
-        sum(k.startswith("split") and k.endswith("_test_coverage") for k in cv_results),
+    n_splits = sum(
+        key.startswith("split") and key.endswith("_test_coverage") for key in cv_results
     )
-    values = {
-        metric: np.abs(
-            [read_score(cv_results, f"split{i}_test_{score}") for i in range(n_splits)]
-        ).T
-        for metric, score in SCORE_NAMES.items()
-    }
-    return tabulate([_describe(params) for params in cv_results["params"]], values)
+    # Without any, reading the first raises the error that says what is missing.
+    splits = range(max(n_splits, 1))
+    values = {}
+    for metric, score in SCORE_NAMES.items():
+        by_split = [read_score(cv_results, f"split{i}_test_{score}") for i in splits]
+        # No metric is negative, so this undoes the negation of a score.
+        values[metric] = np.abs(by_split).T
+    names = [_describe(params) for params in cv_results["params"]]
+    return tabulate(names, values)
 
 
 def _describe(params: Mapping[str, object]) -> str:
-    named = {key.rpartition("__")[2]: value for key, value in params.items()}
+    """Name a candidate by its settings, without their prefixes unless two clash."""
+    shortened = {key.rpartition("__")[2]: value for key, value in params.items()}
+    if len(shortened) == len(params):
+        params = shortened
     return ", ".join(
         str(value) if key == "partition" else f"{key}={value}"
-        for key, value in (named if len(named) == len(params) else params).items()
+        for key, value in params.items()
     )
