@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from functools import lru_cache
 
 import numpy as np
 import pytest
@@ -9,20 +10,57 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_selection import SelectKBest
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+import fair_mapie
 from fair_mapie import FairConformalClassifier
+from fair_mapie._models.settings import hash_settings
 from fair_mapie.metrics import coverage_score
 from fair_mapie.model_selection import make_set_scorer
 
 SCORER = make_set_scorer(coverage_score)
 
 
+# The tests edit this, as a user would edit a global or a helper in a notebook.
+FAVOURITES = [0, 1]
+
+
+def rank_columns(X, y):
+    return np.isin(np.arange(X.shape[1]), FAVOURITES).astype(float)
+
+
+@lru_cache
+def hidden_by_a_decorator():
+    pass
+
+
 class Own(GaussianNB):
-    """A user's class, which the cache can't vouch for."""
+    """A user's class, whose edit acts in training only."""
+
+    def fit(self, X, y):
+        return super().fit(
+            X, y, sample_weight=1 + 9 * (np.asarray(X)[:, FAVOURITES[1]] > 0)
+        )
+
+
+def selecting(rank=rank_columns):
+    return make_pipeline(SelectKBest(rank, k=2), GaussianNB())
+
+
+def resample(X, y):
+    kept = np.asarray(X)[:, FAVOURITES[1]] > 0
+    return X[kept], y[kept]
+
+
+def resampling():
+    from imblearn import FunctionSampler, pipeline
+
+    sampler = FunctionSampler(func=resample, validate=False)
+    return pipeline.make_pipeline(sampler, GaussianNB())
 
 
 @pytest.fixture
@@ -41,7 +79,7 @@ def calls(monkeypatch):
 
 
 @pytest.mark.parametrize("cv", [None, 2])
-@pytest.mark.parametrize("model", [GaussianNB(), Own()], ids=str)
+@pytest.mark.parametrize("model", [GaussianNB(), selecting()], ids=["library", "own"])
 @pytest.mark.parametrize("random_state", [0, None])
 def test_a_search_trains_once_per_fold(table, tmp_path, calls, random_state, model, cv):
     X, y, _ = table
@@ -77,10 +115,54 @@ def test_an_edited_function_is_noticed(table, tmp_path, monkeypatch):
     assert score == SCORER(clf, X, y)
 
 
-@pytest.mark.parametrize("model", [GaussianNB(), Own()], ids=str)
-def test_other_data_or_settings_train_anew(table, tmp_path, calls, model):
+EDITED = {
+    "function": selecting,
+    "lambda": lambda: selecting(lambda X, y: rank_columns(X, y)),
+    "nested": lambda: make_pipeline(FunctionTransformer(), selecting()),
+    "sampler": resampling,
+    "class": Own,
+    "class as the last step": lambda: make_pipeline(FunctionTransformer(), Own()),
+}
+
+
+@pytest.mark.parametrize("build", EDITED.values(), ids=EDITED)
+def test_an_edit_that_acts_in_training_only_is_noticed(
+    table, tmp_path, monkeypatch, build
+):
     X, y, _ = table
-    clf = FairConformalClassifier(model, memory=str(tmp_path), random_state=0).fit(X, y)
+    clf = FairConformalClassifier(build(), memory=str(tmp_path), random_state=0)
+    before = clf.fit(X, y).predict_proba(X)
+    monkeypatch.setitem(globals(), "FAVOURITES", [2, 3])
+    after = clf.fit(X, y).predict_proba(X)
+    assert not np.allclose(after, before)
+    assert_array_equal(after, clf.set_params(memory=None).fit(X, y).predict_proba(X))
+
+
+def test_a_decorator_does_not_pass_for_a_library():
+    assert hash_settings(FunctionTransformer(np.log1p), {}) is not None
+    assert hash_settings(FunctionTransformer(hidden_by_a_decorator), {}) is None
+    assert hash_settings(GaussianNB(), {"callback": rank_columns}) is None
+
+
+@pytest.mark.parametrize("routed", [False, True])
+def test_a_recalled_last_step_gets_its_weights(table, tmp_path, calls, routed):
+    X, y, _ = table
+    with sklearn.config_context(enable_metadata_routing=routed):
+        model = selecting()
+        if routed:
+            model[-1].set_fit_request(sample_weight=True)
+        name = "sample_weight" if routed else "gaussiannb__sample_weight"
+        clf = FairConformalClassifier(model, memory=str(tmp_path), random_state=0)
+        for heavy in ("ant", "bee", "ant"):
+            last_step = clf.fit(X, y, **{name: 1 + 9 * (y == heavy)}).estimator_[-1]
+            assert last_step.classes_[last_step.class_prior_.argmax()] == heavy
+    assert calls.count("fit") == 2
+
+
+def test_other_data_or_settings_train_anew(table, tmp_path, calls):
+    X, y, _ = table
+    clf = FairConformalClassifier(GaussianNB(), memory=str(tmp_path), random_state=0)
+    clf.fit(X, y)
     other_X, other_y = X.copy(), y.copy()
     other_X.iloc[700, 2] += 1e-9
     other_y[700] = "ant" if y[700] != "ant" else "bee"
@@ -98,9 +180,13 @@ def test_other_data_or_settings_train_anew(table, tmp_path, calls, model):
     assert calls.count("fit") == 8
 
 
-def test_another_version_of_a_library_trains_anew(table, tmp_path, calls, monkeypatch):
-    clf = FairConformalClassifier(GaussianNB(), memory=str(tmp_path)).fit(*table[:2])
-    monkeypatch.setattr(sklearn, "__version__", "99")
+@pytest.mark.parametrize("model", [GaussianNB(), selecting()], ids=["library", "own"])
+@pytest.mark.parametrize("package", [sklearn, fair_mapie], ids=lambda p: p.__name__)
+def test_another_version_trains_anew(
+    table, tmp_path, calls, monkeypatch, package, model
+):
+    clf = FairConformalClassifier(model, memory=str(tmp_path)).fit(*table[:2])
+    monkeypatch.setattr(package, "__version__", "99")
     clf.fit(*table[:2])
     assert calls.count("fit") == 2
 
@@ -124,12 +210,6 @@ def test_serving_needs_no_cache_and_writes_none(table, tmp_path):
     saved = pickle.loads(pickle.dumps(clf))
     assert SCORER(saved, X, y) == coverage_score(y, mask)
     assert not list(tmp_path.iterdir())
-
-
-def test_a_lambda_is_refused_with_the_cause(table, tmp_path):
-    model = make_pipeline(FunctionTransformer(lambda X: X), GaussianNB())
-    with pytest.raises(ValueError, match="memory needs.*lambda"):
-        FairConformalClassifier(model, memory=str(tmp_path)).fit(*table[:2])
 
 
 def test_a_vectorizers_changed_files_are_noticed(tmp_path):

@@ -1,5 +1,6 @@
 """`conformalize` refuses the rows that we trained on, and no others."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 from sklearn.dummy import DummyClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 from fair_mapie import (
     FairConformalClassifier,
@@ -42,13 +43,41 @@ def trained(X, y, kind):
 @pytest.mark.parametrize("convert", CONTAINERS.values(), ids=CONTAINERS)
 def test_all_or_some_of_the_training_rows_are_refused(table, convert, kind):
     X, y, _ = table
-    clf = pickle.loads(pickle.dumps(trained(convert(X[:800]), y[:800], kind)))
+    clf = copy.deepcopy(trained(convert(X[:800]), y[:800], kind))
     clf.conformalize(convert(X[800:]), y[800:])
     before = clf.partition_
     for rows in (slice(800), slice(799, None, -1), slice(60), slice(700, None)):
         with pytest.raises(ValueError, match=REFUSED):
             clf.conformalize(convert(X[rows]), y[rows])
     assert clf.partition_ is before
+
+    loaded = pickle.loads(pickle.dumps(clf))
+    # Another table of the same length.
+    loaded.conformalize(convert(X[700:] + 1), y[700:])
+    for rows in (slice(800), slice(799, None, -1)):
+        with pytest.raises(ValueError, match=REFUSED):
+            loaded.conformalize(convert(X[rows]), y[rows])
+
+
+def test_a_cache_hit_refuses_what_a_miss_does(table, tmp_path):
+    X, y, _ = table
+    people = np.arange(1500) // 5
+    clf = FairConformalClassifier(GaussianNB(), cv=3, memory=str(tmp_path))
+    for _ in ("miss", "hit"):
+        clf.fit(X[:800], y[:800], groups=people[:800])
+        with pytest.raises(ValueError, match="100% of the rows"):
+            clf.conformalize(X[:300], y[:300])
+        with pytest.raises(ValueError, match="10 people"):
+            clf.conformalize(X[800:], y[800:], groups=people[800:] - 10)
+
+
+def test_a_loaded_pipeline_knows_its_rows_by_their_labels(table):
+    X, y, _ = table
+    pipe = make_pipeline(TargetEncoder(), FairConformalClassifier(DummyClassifier()))
+    loaded = pickle.loads(pickle.dumps(pipe.fit(X[:750], y[:750])))
+    conformalize(loaded, X[750:], y[750:])
+    with pytest.raises(ValueError, match="the very labels"):
+        conformalize(loaded, X[:750], y[:750])
 
 
 def test_another_container_or_a_pipeline_hides_nothing(table):

@@ -1,159 +1,186 @@
-"""Recognize the rows that a model was trained on, without keeping them."""
+"""Recognize the rows that a model was trained on, without giving them away.
 
-import pickle
+Whoever holds a row's hash can test guesses against it, and a table of categories is
+soon guessed. So such hashes stay in memory. A pickle keeps only checksums of the whole
+table, which are too short to hold a row.
+"""
+
 import zlib
-from collections.abc import Mapping
-from functools import reduce
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
-from pandas.util import hash_array
-from scipy import sparse
-from sklearn.utils import gen_batches
 
-from fair_mapie._inputs import as_array, factorize, frame_columns
-from fair_mapie._models.dominance import share_of_dominant_rows
+from fair_mapie._inputs import factorize
+from fair_mapie._models.hashing import Hashes, hash_names, hash_rows, hash_sequence
 from fair_mapie._typing import Data, Ints
-
-Hashes: TypeAlias = NDArray[np.uint64]
 
 # Only the smallest hashes are kept. They are a random sample of the distinct rows.
 MAX_HASHES = 20_000
+# A table with fewer rows could be guessed whole, so no digest of one is written down.
+MIN_ROWS_TO_SAVE = 30
+# Two bytes. One in this many other tables of the same length is taken for the same.
+_N_CHECKSUMS = 2**16
+# A shortfall among fewer expected rows than this may be chance.
+_MIN_EXPECTED = 30
 _WAY_OUT = (
     "The model does better on those than on new ones, so the sets would cover too "
     "little. Pass rows that fit didn't get, or call fit again to change the settings."
 )
 
 
+@dataclass(frozen=True)
+class RowHashes:
+    """The part of a fingerprint that could give away a row or a person."""
+
+    # The sum over all the rows that `fit` got.
+    total: int
+    # The training rows' distinct hashes, in order, and how often each occurs.
+    distinct: Hashes
+    counts: Ints
+    people: Hashes | None
+
+
 class Fingerprint:
-    """Hashes of the data given to `fit`, of which the rows `seen` trained a model."""
+    """What is noted of the data given to `fit`, whose rows `seen` trained a model."""
 
     def __init__(
-        self, X: Data, y: Data, groups: Data = None, seen: Ints | slice = slice(None)
+        self,
+        X: Data,
+        y: Data,
+        groups: Data = None,
+        seen: Ints | slice = slice(None),
+        in_time_order: bool = False,
     ) -> None:
-        rows = _hash_rows(X, y)
-        self._total, self._labels = rows.sum(), _hash_sequence(y)
-        self._hashes, self._counts = (
-            part[:MAX_HASHES] for part in np.unique(rows[seen], return_counts=True)
+        self.has_people = groups is not None
+        # Whether every calibration row came after every training row.
+        self.in_time_order = in_time_order
+
+        rows = hash_rows(X, y)
+        distinct, counts = np.unique(rows[seen], return_counts=True)
+        self.hashes: RowHashes | None = RowHashes(
+            total=int(rows.sum()),
+            # Copies, so that the longer arrays are freed.
+            distinct=distinct[:MAX_HASHES].copy(),
+            counts=counts[:MAX_HASHES].copy(),
+            people=None if groups is None else np.unique(hash_names(groups)[seen]),
         )
-        self.dominant_share = share_of_dominant_rows(X)
-        self._people = None if groups is None else np.unique(_hash_names(groups)[seen])
+        may_save = len(rows) >= MIN_ROWS_TO_SAVE
+        self._table_checksum = _table_checksum(rows) if may_save else None
+        self._label_checksum = _label_checksum(y) if _is_irregular(y) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"hashes": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # A copy stays in memory, so it keeps the hashes that pickling would drop.
+        return self
 
     def check_new(self, X: Data, y: Data, groups: Data = None) -> None:
         """Refuse rows, or people, that the model was trained on."""
-        rows = _hash_rows(X, y)
-        if rows.sum() == self._total:
+        rows = hash_rows(X, y)
+        if self._is_whole_table(rows):
             raise ValueError(f"X and y are the rows that fit trained on. {_WAY_OUT}")
-        if len(self._hashes) == MAX_HASHES:
-            rows = rows[rows <= self._hashes[-1]]
-        if len(rows) and self._repeats_too_much(rows):
-            raise ValueError(
-                f"{np.isin(rows, self._hashes).mean():.0%} of the rows of X and y "
-                "equal rows that fit trained on, far more than chance explains. "
-                f"{_WAY_OUT} If they really are new, wrap the trained model in "
-                "FrozenEstimator."
-            )
-        if groups is not None and self._people is not None:
-            shared = np.isin(self._people, _hash_names(groups)).sum()
-            if shared:
-                raise ValueError(
-                    f"groups names {shared} people that fit trained on. {_WAY_OUT} If "
-                    "these are other people under the same IDs, give them new IDs."
-                )
-
-    @property
-    def has_people(self) -> bool:
-        """Whether `fit` got `groups`."""
-        return self._people is not None
+        if self.hashes is None:
+            return
+        _check_rows(self.hashes, rows)
+        if groups is not None and self.hashes.people is not None:
+            _check_people(self.hashes.people, hash_names(groups))
 
     def has_labels(self, y: Data) -> bool:
         """Tell whether `fit` got these very labels, in an order that is no pattern."""
-        codes = factorize(y, "y")[0].astype(np.uint8)
-        shuffled = np.random.default_rng(0).permutation(codes)
-        own, random = (len(zlib.compress(c.tobytes())) for c in (codes, shuffled))
-        return own > max(40, 0.8 * random) and bool(_hash_sequence(y) == self._labels)
+        return _label_checksum(y) == self._label_checksum
 
-    def _repeats_too_much(self, rows: Hashes) -> bool:
-        """Compare the overlap of two samples with the repeats within each.
+    def _is_whole_table(self, rows: Hashes) -> bool:
+        if self.hashes is None:
+            return _table_checksum(rows) == self._table_checksum
+        return int(rows.sum()) == self.hashes.total
 
-        By Good and Turing's estimate, a sample lacks as large a share of new rows as
-        it has rows that occur once. Its rows that occur twice tell the same of those.
-        """
-        old, (hashes, new) = self._counts, np.unique(rows, return_counts=True)
-        n_old, n_new = old.sum(), new.sum()
-        old_shared, new_shared = (
-            np.isin(self._hashes, hashes),
-            np.isin(hashes, self._hashes),
+
+def _table_checksum(rows: Hashes) -> tuple[int, int]:
+    """Return the number of rows, and two bytes that don't depend on their order."""
+    return len(rows), int(rows.sum()) % _N_CHECKSUMS
+
+
+def _label_checksum(y: Data) -> tuple[int, int]:
+    """Return the number of labels, and two bytes that depend on their order."""
+    n_labels = len(factorize(y, "y")[0])
+    return n_labels, hash_sequence(y) % _N_CHECKSUMS
+
+
+def _is_irregular(y: Data) -> bool:
+    """Tell whether these labels are too many and too mixed to be guessed, or to recur.
+
+    Sorted or alternating labels may well be those of other rows too. They compress
+    far better than the same labels shuffled.
+    """
+    codes = factorize(y, "y")[0].astype(np.uint8)
+    shuffled = np.random.default_rng(0).permutation(codes)
+    n_bytes = len(zlib.compress(codes.tobytes()))
+    n_bytes_shuffled = len(zlib.compress(shuffled.tobytes()))
+    return n_bytes > 40 and n_bytes > 0.8 * n_bytes_shuffled
+
+
+def _check_people(trained: Hashes, people: Hashes) -> None:
+    n_shared = np.isin(trained, people).sum()
+    if n_shared:
+        raise ValueError(
+            f"groups names {n_shared} people that fit trained on. {_WAY_OUT} If "
+            "these are other people under the same IDs, give them new IDs."
         )
-        old_once, new_once = np.sum(old == 1) / n_old, np.sum(new == 1) / n_new
-        # Either sample may have been de-duplicated or oversampled, so both are asked.
-        unseen = min(old_once, new_once) * n_new
-        if unseen > 30 and new[~new_shared].sum() < unseen / 2:
-            return True
-        unseen = new_once * n_old
-        if new_once > 0.5 and unseen > 30 and old[~old_shared].sum() < unseen / 2:
-            return True
-        scale = n_new / n_old
-        by_chance = max(
-            6 * np.sum(old == 2) * scale, 1.5 * (1 - new_once) * max(n_old, n_new)
+
+
+def _check_rows(trained: RowHashes, rows: Hashes) -> None:
+    if len(trained.distinct) == MAX_HASHES:
+        # Sample the new rows as the training rows were sampled.
+        rows = rows[rows <= trained.distinct[-1]]
+    if len(rows) and _overlaps_too_much(trained, rows):
+        share = np.isin(rows, trained.distinct).mean()
+        raise ValueError(
+            f"{share:.0%} of the rows of X and y equal rows that fit trained on, far "
+            f"more than chance explains. {_WAY_OUT} If they really are new, wrap the "
+            "trained model in FrozenEstimator."
         )
-        slack = 10 * (1 + scale) + n_new / 100
-        return bool(np.sum(old_shared & (old == 1)) > by_chance + slack)
 
 
-def _hash_rows(X: Data, y: Data) -> Hashes:
-    return hash_array(_hash_table(X) + _hash_names(y))
+def _overlaps_too_much(trained: RowHashes, rows: Hashes) -> bool:
+    """Compare the overlap of two samples with the repeats within each.
+
+    By Good and Turing's estimate, a sample lacks as large a share of new rows as it
+    has rows that occur once. Its rows that occur twice tell the same of those.
+    """
+    old, old_counts = trained.distinct, trained.counts
+    new, new_counts = np.unique(rows, return_counts=True)
+    n_old = old_counts.sum()
+    n_new = new_counts.sum()
+    old_once_share = np.sum(old_counts == 1) / n_old
+    new_once_share = np.sum(new_counts == 1) / n_new
+    old_recurs = np.isin(old, new)
+    new_recurs = np.isin(new, old)
+
+    # Too few of the new rows are unlike every old one. Either sample may have been
+    # de-duplicated, which inflates its share, so the smaller share is used.
+    expected = min(old_once_share, new_once_share) * n_new
+    if _falls_short(new_counts[~new_recurs].sum(), expected):
+        return True
+
+    # Too few of the old rows are unlike every new one. This finds oversampled training
+    # rows, of which few occur once.
+    if new_once_share > 0.5:
+        expected = new_once_share * n_old
+        if _falls_short(old_counts[~old_recurs].sum(), expected):
+            return True
+
+    # Too many of the rows that occurred once turn up again. This finds a partial reuse.
+    # Chance brings back two for each row that occurred twice, and we allow three times
+    # that. If the old rows were de-duplicated, the new rows' repeats tell instead.
+    size_ratio = n_new / n_old
+    by_old_repeats = 6 * np.sum(old_counts == 2) * size_ratio
+    by_new_repeats = 1.5 * (1 - new_once_share) * max(n_old, n_new)
+    slack = 10 * (1 + size_ratio) + n_new / 100
+    n_returned = np.sum(old_recurs & (old_counts == 1))
+    return bool(n_returned > max(by_old_repeats, by_new_repeats) + slack)
 
 
-def _hash_names(values: Data) -> Hashes:
-    codes, names = factorize(values, "y")
-    # 1, 1.0 and True are one name.
-    same = [float(n) if isinstance(n, int) and n == float(n) else n for n in names]
-    return hash_array(np.array([str(name) for name in same], dtype=object))[codes]
-
-
-def _hash_sequence(y: Data) -> np.uint64:
-    hashes = _hash_names(y)
-    return (hashes * _multipliers(np.arange(len(hashes)))).sum()
-
-
-def _hash_table(X: Data) -> Hashes:
-    """Sum a multiple of each cell's hash, so that sparse and dense tables agree."""
-    if sparse.issparse(X):
-        X = sparse.csr_array(X)
-        cells = _hash_numbers(X.data) * _multipliers(X.indices)
-        return np.diff(np.append(np.uint64(0), cells.cumsum())[X.indptr])
-    if named := list(X.items()) if isinstance(X, Mapping) else frame_columns(X):
-        columns = [column for _, column in named]
-        pairs = zip(columns, _multipliers(np.arange(len(columns))), strict=True)
-        return reduce(np.add, (_hash_table(column) * m for column, m in pairs))
-    if isinstance(X, list | tuple):
-        return _hash_objects(np.fromiter(X, dtype=object))
-    array = as_array(X, "X")
-    array = array.reshape(len(array), -1)
-    if array.dtype == object and array.shape[1] > 1:
-        return _hash_table(dict(enumerate(array.T)))
-    hash_cells = _hash_numbers if array.dtype.kind in "biuf" else _hash_objects
-    multipliers = _multipliers(np.arange(array.shape[1]))
-    batches = gen_batches(len(array), 1 + 2**20 // array.shape[1])
-    return np.concatenate([hash_cells(array[rows]) @ multipliers for rows in batches])
-
-
-def _hash_numbers(values: np.ndarray[Any, Any]) -> Hashes:
-    # At single precision: `transform` and `fit_transform` differ in their last bits.
-    bits = (values.astype(np.float64) + 0.0).view(np.uint64)
-    return (bits + np.uint64(2**28)) >> np.uint64(29)
-
-
-def _hash_objects(values: np.ndarray[Any, Any]) -> Hashes:
-    flat = values.ravel().astype(object)
-    if pd.api.types.infer_dtype(flat) != "string":
-        flat = np.fromiter(map(pickle.dumps, flat), dtype=object)
-    return hash_array(flat).reshape(values.shape)
-
-
-def _multipliers(positions: Ints) -> Hashes:
-    """Return an odd, random-looking number for each position; 1 for the first."""
-    return hash_array(positions.astype(np.uint64)) | np.uint64(1)
+def _falls_short(count: int, expected: float) -> bool:
+    return expected > _MIN_EXPECTED and count < expected / 2

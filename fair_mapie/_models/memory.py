@@ -1,34 +1,29 @@
-"""What `memory` caches: trained models, and their predictions for a search's scorer."""
+"""What `memory` caches: trained models, and their predictions for a search's scorer.
 
-import hashlib
-import io
+Only the work of libraries is cached. The user's own code runs in every fit, since it
+may have been edited.
+"""
+
 import pickle
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import cached_property, partial
-from types import BuiltinFunctionType, FunctionType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, Self
 
-import joblib
-import numpy as np
 from sklearn import get_config
-from sklearn.base import clone
-from sklearn.utils.validation import check_memory
+from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import get_routing_for_object
 
-from fair_mapie._inputs import take_rows
+from fair_mapie._compat import count_rows
+from fair_mapie._models.cache import Cache, digest, seal, unseal
+from fair_mapie._models.fingerprint import MIN_ROWS_TO_SAVE
 from fair_mapie._models.fitted import Models
+from fair_mapie._models.settings import hash_settings
 from fair_mapie._models.splitting import Splits
 from fair_mapie._models.training import Trained, train
 from fair_mapie._typing import Data, Floats
 
-T = TypeVar("T")
-
-# Code that changes only with its version. Any other may have been edited.
-LIBRARIES = {"builtins", "numpy", "scipy", "pandas", "sklearn"}
-LIBRARIES |= {"catboost", "lightgbm", "xgboost"}
 _scoring = ContextVar("scoring", default=False)
 
 
@@ -52,97 +47,114 @@ def train_or_recall(
     splits: Splits,
     n_jobs: int | None,
 ) -> Trained:
-    """Return what `train` does, from the cache if it is there."""
+    """Return what `train` does, from the cache as far as it is there."""
     run = partial(train, model, X, y, groups, fit_params, splits, n_jobs)
-    if memory is None:
+    if memory is None or count_rows(y) < MIN_ROWS_TO_SAVE:
         return run()
-    try:
-        settings = joblib.hash([clone(model), get_config()])
-    except pickle.PicklingError as error:
-        raise ValueError(
-            "memory needs an estimator that pickle can save, but this one holds a "
-            "lambda, or a function or class defined inside another. Define it at the "
-            f"top of a module, or set memory=None. ({error.args[0][-200:]})"
-        ) from error
-    recall = check_memory(memory).cache(_recall, ignore=["compute"])
-    key = (settings, _digest(X, y, groups, fit_params, splits))
+    cache = Cache(memory)
+    settings = hash_settings(model, fit_params)
+    if settings is None:
+        return run(fit=partial(_fit_recalling_last_step, cache))
 
-    if not _reads_files(model) and (versions := _library_versions(model, fit_params)):
-        blob, name, trained = recall((*key, versions), lambda: _pack(run()))
-        packed = PackedModels(blob, name, trained.models.classes, recall)
-        return replace(trained, models=packed)
-    trained = recall(key, run)
-    # The cache knows a function by its name, so it can't tell that one was edited.
-    return trained if _still_gives(trained, X, splits) else recall.call(key, run)[0]
+    key = digest(settings, X, y, groups, fit_params, splits)
+    pickled_models, sealed = cache.recall(key, lambda: _pack(run(), key))
+    models_digest, classes, proba, fingerprint, hashes = unseal(sealed, key)
+    fingerprint.hashes = hashes
+    models = PackedModels(pickled_models, models_digest, classes, cache)
+    return Trained(models, proba, fingerprint)
 
 
-def _recall(key: object, compute: Callable[[], T]) -> T:
-    return compute()
-
-
-def _pack(trained: Trained) -> tuple[bytes, str, Trained]:
-    blob = pickle.dumps(trained.models.members, protocol=5)
-    emptied = replace(trained, models=replace(trained.models, members=[]))
-    return blob, _digest(blob), emptied
+def _pack(trained: Trained, key: bytes) -> tuple[bytes, bytes]:
+    """Return the pickled models, and the rest under seal."""
+    pickled_models = pickle.dumps(trained.models.members, protocol=5)
+    rest = (
+        digest(pickled_models),
+        trained.models.classes,
+        trained.proba,
+        trained.fingerprint,
+        # A fingerprint's own pickle leaves these out.
+        trained.fingerprint.hashes,
+    )
+    return pickled_models, seal(rest, key)
 
 
 class PackedModels(Models):
     """Models that stay pickled until someone needs more than cached predictions."""
 
     def __init__(
-        self, blob: bytes, name: str, classes: Data, recall: Callable[..., Any]
+        self, pickled: bytes, models_digest: bytes, classes: Data, cache: Cache
     ) -> None:
-        self.classes, self.predict_params = classes, {}
-        self._blob, self._name, self._recall = blob, name, recall
+        self.classes = classes
+        self.predict_params = {}
+        self._pickled = pickled
+        self._models_digest = models_digest
+        self._cache = cache
 
     @cached_property
     def members(self) -> list[Any]:  # type: ignore[override]
-        return pickle.loads(self._blob)
+        return pickle.loads(self._pickled)
 
     def predict_each(self, X: Data) -> list[Floats]:
-        compute = partial(super().predict_each, X)
+        predict = partial(super().predict_each, X)
         # Once unpacked, a model may have been handed out and changed.
-        if not _scoring.get() or "members" in vars(self):
-            return compute()
-        return self._recall((self._name, _digest(X, get_config())), compute)
+        is_unpacked = "members" in vars(self)
+        if not _scoring.get() or is_unpacked or count_rows(X) < MIN_ROWS_TO_SAVE:
+            return predict()
+        key = digest(self._models_digest, X, get_config())
+        sealed = self._cache.recall(key, lambda: seal(predict(), key))
+        return unseal(sealed, key)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # A saved estimator must not need the cache.
         return Models, (self.members, self.classes)
 
 
-def _digest(*data: object) -> str:
-    """Hash the pickle. On columns of text, this is far faster than `joblib.hash`."""
-    digest = hashlib.sha256()
-    pickle.dump(data, SimpleNamespace(write=digest.update), protocol=4)
-    return digest.hexdigest()
+def _fit_recalling_last_step(
+    cache: Cache, model: Any, X: Data, y: Data, params: dict[str, Any]
+) -> None:
+    """Fit a model that holds the user's code, and recall a Pipeline's last step.
+
+    That step is known by the data that the earlier steps hand it. So an edit to them,
+    or to anything that they use, trains it again exactly if it makes a difference.
+    """
+    if not _is_plain_pipeline(model):
+        model.fit(X, y, **params)
+        return
+    pipeline = model
+    while _is_plain_pipeline(pipeline[-1]):
+        pipeline = pipeline[-1]
+    name, last_step = pipeline.steps[-1]
+    stand_in = _RecalledStep(last_step, cache)
+    pipeline.steps[-1] = (name, stand_in)
+    try:
+        model.fit(X, y, **params)
+    finally:
+        pipeline.steps[-1] = (name, stand_in.estimator)
 
 
-def _reads_files(model: Any) -> bool:
-    """Tell whether a vectorizer takes X for the names of files, which may change."""
-    params = model.get_params().items()
-    return any(name.endswith("__input") and v != "content" for name, v in params)
+def _is_plain_pipeline(model: Any) -> bool:
+    """Tell a library's Pipeline from a subclass, which may need its real last step."""
+    return type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
 
 
-def _library_versions(*objects: object) -> dict[str, str] | None:
-    """Return the versions of the code in `objects`, or None if some is the user's."""
-    packages = set()
+class _RecalledStep(BaseEstimator):
+    """Stands in for a Pipeline's last step during `fit`, and then holds it fitted."""
 
-    class Reader(pickle.Pickler):
-        def persistent_id(self, value: object) -> str | None:
-            if not isinstance(value, type | FunctionType | BuiltinFunctionType):
-                return None
-            packages.add(str(value.__module__).partition(".")[0])
-            return "code"
+    def __init__(self, estimator: Any, cache: Cache) -> None:
+        self.estimator = estimator
+        self.cache = cache
 
-    Reader(io.BytesIO()).dump(objects)
-    if not packages <= LIBRARIES:
-        return None
-    return {p: getattr(sys.modules[p], "__version__", sys.version) for p in packages}
+    def fit(self, X: Data, y: Data, **params: Any) -> Self:
+        fit = partial(self.estimator.fit, X, y, **params)
+        settings = hash_settings(self.estimator, params)
+        if settings is None or count_rows(y) < MIN_ROWS_TO_SAVE:
+            fit()
+            return self
+        key = digest(settings, X, y, params)
+        # As bytes, since joblib is slow to load a model made of many small arrays.
+        pickled = self.cache.recall(key, lambda: pickle.dumps(fit(), protocol=5))
+        self.estimator = pickle.loads(pickled)
+        return self
 
-
-def _still_gives(trained: Trained, X: Data, splits: Splits) -> bool:
-    """Check the first model's cached probabilities on a few hundred of their rows."""
-    rows = splits.held_out[0]
-    sample = np.arange(0, len(rows), 1 + len(rows) // 256)
-    fresh = trained.models.predict_one(0, take_rows(X, rows[sample]))
-    return np.allclose(fresh, trained.proba[sample], atol=1e-5)
+    def get_metadata_routing(self) -> Any:
+        return get_routing_for_object(self.estimator)

@@ -31,8 +31,27 @@ class Splits:
     @property
     def folds(self) -> Ints | None:
         """The model that left out each of `rows`, if there are several."""
+        if len(self.held_out) == 1:
+            return None
         sizes = [len(rows) for rows in self.held_out]
-        return np.repeat(np.arange(len(sizes)), sizes) if len(sizes) > 1 else None
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    @property
+    def in_time_order(self) -> bool:
+        """Whether each model is calibrated on later rows than it trained on."""
+        return all(map(_comes_before, self.training, self.held_out))
+
+
+def follows_time(cv: Any) -> bool:
+    """Tell whether someone's `cv` treats the rows as a time series."""
+    if isinstance(cv, list | tuple):
+        # One such split says nothing: it is also how shuffled rows are cut in two.
+        return len(cv) > 1 and all(_comes_before(*split) for split in cv)
+    return isinstance(cv, TimeSeriesSplit)
+
+
+def _comes_before(training: Ints, held_out: Ints) -> bool:
+    return bool(np.max(training) < np.min(held_out))
 
 
 def split_once(
@@ -41,14 +60,15 @@ def split_once(
     """Return the rows of a random share or number of the people, and the others'."""
     check_real(size, name, 0)
     total = count_people(people, n_rows)
+    # A share is rounded first, since 0.07 * 100 is a little more than 7.
     count = int(size) if isinstance(size, Integral) else ceil(round(size * total, 6))
     if not 0 < count < total:
-        of = (
-            f"n_samples={total} rows" if people is None else f"{total} people in groups"
-        )
+        whole = f"{total} people in groups"
+        if people is None:
+            whole = f"n_samples={total} rows"
         raise ValueError(
-            f"{name}={size!r} takes {count} of {of}, but both sides of the split need "
-            "some. Give a share between 0 and 1, or a smaller number."
+            f"{name}={size!r} takes {count} of {whole}, but both sides of the split "
+            "need some. Give a share between 0 and 1, or a smaller number."
         )
     # Not stratified: coverage needs calibration rows that are a plain random sample.
     return split_people(people, n_rows, count, rng)
@@ -70,20 +90,7 @@ def make_splits(
         return Splits([training], [held_out])
     if isinstance(cv, Integral):
         return _shuffled_folds(int(cv), people, len(y), rng)
-
-    with warnings.catch_warnings():
-        # Whether a splitter keeps people whole is checked on its result.
-        warnings.filterwarnings("ignore", "The groups parameter is ignored")
-        pairs = list(check_cv(cv).split(X, y, people))
-    condition = ", if the held-out rows are exchangeable with new ones"
-    if isinstance(cv, TimeSeriesSplit):
-        pairs = pairs[-1:]
-    rows = np.arange(len(y))
-    splits = Splits(
-        [rows[training] for training, _ in pairs],
-        [rows[held_out] for _, held_out in pairs],
-        condition if len(pairs) == 1 else "",
-    )
+    splits = _ask_splitter(cv, X, y, people)
     _check_splits(splits, people, len(y))
     return splits
 
@@ -91,27 +98,53 @@ def make_splits(
 def _shuffled_folds(
     n_folds: int, people: Ints | None, n_rows: int, rng: np.random.Generator
 ) -> Splits:
-    if (total := count_people(people, n_rows)) < n_folds:
+    total = count_people(people, n_rows)
+    if total < n_folds:
         has = f"n_samples={total}" if people is None else f"groups has {total} people"
         raise ValueError(f"cv={n_folds} needs someone for each fold, but {has}.")
+    # People are dealt to the folds in turn, in a random order.
     folds = shuffle_people(people, n_rows, rng) % n_folds
     return Splits(
-        [np.flatnonzero(folds != fold) for fold in range(n_folds)],
-        [np.flatnonzero(folds == fold) for fold in range(n_folds)],
+        training=[np.flatnonzero(folds != fold) for fold in range(n_folds)],
+        held_out=[np.flatnonzero(folds == fold) for fold in range(n_folds)],
+    )
+
+
+def _ask_splitter(cv: Any, X: Data, y: Ints, people: Ints | None) -> Splits:
+    with warnings.catch_warnings():
+        # Whether a splitter keeps people whole is checked on its result.
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        pairs = list(check_cv(cv).split(X, y, people))
+    if isinstance(cv, TimeSeriesSplit):
+        # Its last split trains on the most rows, and calibrates on the latest.
+        pairs = pairs[-1:]
+    condition = ""
+    if len(pairs) == 1:
+        condition = ", if the held-out rows are exchangeable with new ones"
+    # Indexing turns masks, lists and negative numbers into plain positions.
+    positions = np.arange(len(y))
+    return Splits(
+        training=[positions[training] for training, _ in pairs],
+        held_out=[positions[held_out] for _, held_out in pairs],
+        condition=condition,
     )
 
 
 def _check_splits(splits: Splits, people: Ints | None, n_rows: int) -> None:
-    if not splits.held_out or not all(map(len, splits.training + splits.held_out)):
+    sides = splits.training + splits.held_out
+    if not sides or any(len(rows) == 0 for rows in sides):
         raise ValueError(
             "cv gave no split, or one without training or test rows. (A generator "
             "is used up by the first fit: pass a list or a splitter.)"
         )
-    tested = np.bincount(splits.rows, minlength=n_rows)
-    if tested.max() > 1 or (len(splits.held_out) > 1 and tested.min() == 0):
+    times_tested = np.bincount(splits.rows, minlength=n_rows)
+    fewest = times_tested.min()
+    most = times_tested.max()
+    has_folds = len(splits.held_out) > 1
+    if most > 1 or (has_folds and fewest == 0):
         raise ValueError(
             "cv must give one split, or test folds that hold each row once; it tests "
-            f"rows from {tested.min()} to {tested.max()} times. Use an integer, KFold, "
+            f"rows from {fewest} to {most} times. Use an integer, KFold, "
             "GroupKFold, TimeSeriesSplit, or n_splits=1."
         )
     for training, held_out in zip(splits.training, splits.held_out, strict=True):

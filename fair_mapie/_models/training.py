@@ -1,7 +1,8 @@
 """Train a model for each split, and get its probabilities for the held-out rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
@@ -17,11 +18,13 @@ from fair_mapie._models.fitted import (
     classes_of,
     is_mitigator,
 )
-from fair_mapie._models.splitting import Splits
+from fair_mapie._models.splitting import Splits, follows_time
 from fair_mapie._typing import Data, Floats, Ints
 
 # Two, because a model's own early stopping often makes a stratified split.
 MIN_TRAINING_ROWS = 2
+# Fits a model in place, given the model, X, y and the parameters of its `fit`.
+Fit: TypeAlias = Callable[[Any, Data, Data, dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Trained:
     fingerprint: Fingerprint
 
 
+def _plain_fit(model: Any, X: Data, y: Data, params: dict[str, Any]) -> None:
+    model.fit(X, y, **params)
+
+
 def train(
     model: Any,
     X: Data,
@@ -41,8 +48,37 @@ def train(
     fit_params: dict[str, Any],
     splits: Splits,
     n_jobs: int | None = None,
+    fit: Fit = _plain_fit,
 ) -> Trained:
     """Fit a clone of the model on each split."""
+    _check_model(model, splits)
+    X, y = indexable(X, y)
+    codes, labels = factorize(y, "y")
+    training_rows = [_trainable(rows, codes, labels) for rows in splits.training]
+    # One model isn't worth starting a worker for.
+    parallel = Parallel(n_jobs if len(training_rows) > 1 else 1)
+    members = parallel(
+        delayed(_fit_on_rows)(fit, clone(model), X, y, fit_params, rows)
+        for rows in training_rows
+    )
+    check_has_probabilities(members[0])
+
+    # Keep the models' own order of the classes, if one of them has seen them all.
+    classes = max(map(classes_of, members), key=len)
+    if len(classes) < len(labels):
+        classes = np.unique(read_column(y, "y"))
+    models = Models(members, classes)
+    proba = [
+        models.predict_one(member, take_rows(X, rows))
+        for member, rows in enumerate(splits.held_out)
+    ]
+    seen = np.unique(np.concatenate(training_rows))
+    fingerprint = Fingerprint(X, y, groups, seen, splits.in_time_order)
+    return Trained(models, np.concatenate(proba), fingerprint)
+
+
+def _check_model(model: Any, splits: Splits) -> None:
+    """Refuse, before any training, a model that can't be calibrated on these splits."""
     if get_tags(model).input_tags.pairwise:
         raise ValueError(
             "estimator takes a precomputed kernel or distance, whose columns would "
@@ -52,23 +88,21 @@ def train(
     if is_mitigator(model):
         # Most would fail in training, for want of the groups, and hide the real cause.
         check_has_probabilities(model)
-    X, y = indexable(X, y)
-    codes, labels = factorize(y, "y")
-    trainings = [_trainable(rows, codes, labels) for rows in splits.training]
-    members = Parallel(n_jobs if len(trainings) > 1 else 1)(
-        delayed(_fit)(clone(model), X, y, fit_params, rows) for rows in trainings
+    if not splits.in_time_order and _splits_by_time(model):
+        raise ValueError(
+            "estimator splits its own rows by time, but the calibration rows would lie "
+            "among its training rows, so later rows would be covered too little. Use "
+            "FairConformalClassifier(model, cv=TimeSeriesSplit()). Or fit the model on "
+            "earlier rows yourself, and wrap it in FrozenEstimator."
+        )
+
+
+def _splits_by_time(model: Any) -> bool:
+    """Tell whether the model, or a part of it, has a `cv` for a time series."""
+    return any(
+        name.rpartition("__")[2] == "cv" and follows_time(value)
+        for name, value in model.get_params().items()
     )
-    check_has_probabilities(members[0])
-    classes = max(map(classes_of, members), key=len)
-    if len(classes) < len(labels):
-        classes = np.unique(read_column(y, "y"))
-    models = Models(members, classes)
-    proba = [
-        models.predict_one(i, take_rows(X, rows))
-        for i, rows in enumerate(splits.held_out)
-    ]
-    seen = np.unique(np.concatenate(trainings))
-    return Trained(models, np.concatenate(proba), Fingerprint(X, y, groups, seen))
 
 
 def _trainable(rows: Ints, codes: Ints, labels: list[Any]) -> Ints:
@@ -79,24 +113,34 @@ def _trainable(rows: Ints, codes: Ints, labels: list[Any]) -> Ints:
             f"The training rows of y have only one class, {labels[counts.argmax()]!r}; "
             "training needs two."
         )
-    common = counts >= MIN_TRAINING_ROWS
-    return rows[common[codes[rows]]] if common.sum() >= 2 else rows
+    is_common = counts >= MIN_TRAINING_ROWS
+    if np.count_nonzero(is_common) < 2:
+        # Dropping the rare classes would leave nothing to tell apart.
+        return rows
+    return rows[is_common[codes[rows]]]
 
 
-def _fit(model: Any, X: Data, y: Data, fit_params: dict[str, Any], rows: Ints) -> Any:
+def _fit_on_rows(
+    fit: Fit, model: Any, X: Data, y: Data, fit_params: dict[str, Any], rows: Ints
+) -> Any:
+    X_train = take_rows(X, rows)
+    y_train = take_rows(y, rows)
     params = take_param_rows(X, fit_params, rows)
-    own_X, own_y = take_rows(X, rows), take_rows(y, rows)
     try:
-        model.fit(own_X, own_y, **params)
+        fit(model, X_train, y_train, params)
     except ValueError as error:
         # XGBoost wants labels without gaps. No other model gets new ones, since
         # settings such as `class_weight` refer to the user's labels.
-        labels = factorize(y, "y")[1]
-        numbered = labels == list(range(len(labels)))
-        if not (numbered and "Invalid classes inferred" in str(error)):
-            raise
-        return Renumbered(model).fit(own_X, own_y, **params)
+        if "Invalid classes inferred" in str(error) and _is_numbered(y):
+            return Renumbered(model).fit(X_train, y_train, **params)
+        raise
     return model
+
+
+def _is_numbered(y: Data) -> bool:
+    """Tell whether the labels are 0, 1, 2 and so on, so that any gap is our split's."""
+    _, labels = factorize(y, "y")
+    return labels == list(range(len(labels)))
 
 
 class Renumbered(ClassifierMixin, BaseEstimator):
@@ -105,7 +149,7 @@ class Renumbered(ClassifierMixin, BaseEstimator):
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
-    def fit(self, X: Data, y: Data, **params: Any) -> "Renumbered":
+    def fit(self, X: Data, y: Data, **params: Any) -> Self:
         self.classes_, codes = np.unique(read_column(y, "y"), return_inverse=True)
         self.estimator_ = clone(self.estimator).fit(X, codes, **params)
         return self

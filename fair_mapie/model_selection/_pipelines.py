@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import (
@@ -18,11 +19,8 @@ from fair_mapie._estimators.split_conformal import FairSplitConformalClassifier
 from fair_mapie._inputs import check_aligned
 from fair_mapie._models.memory import reusing_predictions
 from fair_mapie._typing import Bools, Data
-from fair_mapie.model_selection._leakage import (
-    check_no_leakage,
-    check_people_arrived,
-    find_unsafe_step,
-)
+from fair_mapie.model_selection._leakage import check_search, check_steps
+from fair_mapie.model_selection._steps import find_unlisted_step
 
 Conformal: TypeAlias = FairConformalClassifier | FairSplitConformalClassifier
 EstimatorT = TypeVar("EstimatorT")
@@ -141,47 +139,67 @@ def conformalize(
     >>> predict_mask(pipe, X).shape
     (150, 3)
     """
-    steps, last, _ = unwrap(estimator)
+    steps, classifier, _ = unwrap(estimator)
     check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
-    seen = getattr(getattr(last, "predictor_", None), "fingerprint", None)
-    # Such a step may give its own training rows other values in fit than later.
-    if seen is not None and (step := find_unsafe_step(steps)) and seen.has_labels(y):
-        raise ValueError(
-            f"y holds the very labels that fit got, so these seem to be the rows that "
-            f"{step} and the model trained on. Pass rows that fit didn't get."
-        )
+    _check_labels_are_new(steps, classifier, y)
     X = _transform(steps, X, sensitive_features)
-    last.conformalize(X, y, sensitive_features=sensitive_features, groups=groups)
+    classifier.conformalize(X, y, sensitive_features=sensitive_features, groups=groups)
     return estimator
 
 
-def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list[Any]]:
-    """Return the sets and their labels, for a comparison between `groups`.
+def _check_labels_are_new(steps: list[Any], classifier: Conformal, y: Data) -> None:
+    """Know the training rows by their labels, where a step may disguise their features.
 
-    An estimator with `sensitive_columns` keeps its own groups, which may be others.
+    A step such as `TargetEncoder` gives its own rows other values in `fit` than later.
     """
-    last = unwrap(estimator)[1]
-    own = get_predictor(last).sensitive_columns is not None
-    with reusing_predictions():
-        mask = predict_mask(estimator, X, sensitive_features=None if own else groups)
-    if mask.ndim == 3 and mask.shape[2] > 1:
+    step = find_unlisted_step(steps)
+    if step is None:
+        return
+    try:
+        fingerprint = get_predictor(classifier).fingerprint
+    except NotFittedError:
+        # A model that was trained elsewhere may be conformalized without `fit`.
+        return
+    if fingerprint is not None and fingerprint.has_labels(y):
         raise ValueError(
-            "confidence_level is a list, but sets are judged at one level. Give the "
-            "estimator a single level; a search can vary it."
+            "y holds the very labels that fit got, so these seem to be the rows that "
+            f"{type(step).__name__} and the model trained on. Pass rows that fit "
+            "didn't get."
         )
-    return mask.reshape(mask.shape[:2]), list(last.partition_.classes_)
+
+
+def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list[Any]]:
+    """Return the sets and their labels, for a comparison between `groups`."""
+    _, classifier, _ = unwrap(estimator)
+    if get_predictor(classifier).sensitive_columns is not None:
+        # It reads its own groups from X, and they may be others.
+        groups = None
+    with reusing_predictions():
+        mask = predict_mask(estimator, X, sensitive_features=groups)
+    if mask.ndim == 3:
+        if mask.shape[2] > 1:
+            raise ValueError(
+                "confidence_level is a list, but sets are judged at one level. Give "
+                "the estimator a single level; a search can vary it."
+            )
+        mask = mask[:, :, 0]
+    return mask, list(classifier.partition_.classes_)
 
 
 def _reach(estimator: Any) -> tuple[Predictor, Preprocess | None]:
     """Return the conformal classifier's fitted state, and the steps before it."""
-    steps, last, searches = unwrap(estimator)
-    predictor = get_predictor(last)
-    if isinstance(last, FairConformalClassifier) and last.conformalized_in_fit_:
-        seen = predictor.fingerprint
-        check_no_leakage(steps, last.estimator, seen.dominant_share if seen else 0)
-        if seen and not seen.has_people:
-            check_people_arrived(searches)
-    return predictor, partial(_transform, steps) if steps else None
+    steps, classifier, searches = unwrap(estimator)
+    predictor = get_predictor(classifier)
+    # Only in `fit` do the steps and searches around it see the calibration rows.
+    has_fit = isinstance(classifier, FairConformalClassifier)
+    if has_fit and classifier.conformalized_in_fit_:
+        check_steps(steps, classifier.n_samples_fit_)
+        # Without a fingerprint the model was trained elsewhere, and nothing was split.
+        if predictor.fingerprint is not None:
+            for search in searches:
+                check_search(search, predictor.fingerprint)
+    transform = partial(_transform, steps) if steps else None
+    return predictor, transform
 
 
 def unwrap(estimator: Any) -> tuple[list[Any], Conformal, list[Any]]:
@@ -191,13 +209,13 @@ def unwrap(estimator: Any) -> tuple[list[Any], Conformal, list[Any]]:
     if isinstance(estimator, FrozenEstimator):
         return unwrap(estimator.estimator)
     if isinstance(estimator, Pipeline):
-        *steps, final = (step for _, step in estimator.steps)
-        steps = [step for step in steps if step not in (None, "passthrough")]
-        inner_steps, last, searches = unwrap(final)
-        return steps + inner_steps, last, searches
+        earlier = [step for _, step in estimator.steps[:-1]]
+        steps = [step for step in earlier if step not in (None, "passthrough")]
+        inner_steps, classifier, searches = unwrap(estimator[-1])
+        return steps + inner_steps, classifier, searches
     if hasattr(estimator, "best_estimator_"):
-        steps, last, searches = unwrap(estimator.best_estimator_)
-        return steps, last, [estimator, *searches]
+        steps, classifier, searches = unwrap(estimator.best_estimator_)
+        return steps, classifier, [estimator, *searches]
     raise TypeError(
         "estimator must be a FairConformalClassifier or FairSplitConformalClassifier, "
         "or a Pipeline, FrozenEstimator or fitted search (with refit) that ends in "
@@ -209,17 +227,19 @@ def _transform(steps: list[Any], X: Data, sensitive_features: Data) -> Data:
     for step in steps:
         # A sampler acts in fit only.
         if not hasattr(step, "fit_resample"):
-            X = step.transform(X, **_requested(step, sensitive_features))
+            X = step.transform(X, **_route_groups(step, sensitive_features))
     return X
 
 
-def _requested(step: Any, sensitive_features: Data) -> dict[str, Data]:
-    """Return the groups under the name by which the step's `transform` asks."""
-    params = {"sensitive_features": sensitive_features}
-    if sensitive_features is None or not get_routing_for_object(step).consumes(
-        "transform", params
-    ):
+def _route_groups(step: Any, sensitive_features: Data) -> dict[str, Data]:
+    """Return the groups under the name by which the step's `transform` asks, if any."""
+    if sensitive_features is None:
         return {}
+    params = {"sensitive_features": sensitive_features}
+    if not get_routing_for_object(step).consumes("transform", params):
+        return {}
+    # A router of this one step resolves its alias, as a Pipeline's would.
     mapping = MethodMapping().add(caller="transform", callee="transform")
     router = MetadataRouter(owner="predict_mask").add(step=step, method_mapping=mapping)
-    return router.route_params(caller="transform", params=params)["step"]["transform"]
+    routed = router.route_params(caller="transform", params=params)
+    return routed["step"]["transform"]
