@@ -121,6 +121,7 @@ def test_a_subclass_of_a_partition_that_overrides_set_thresholds(parent):
         clf.p_values(NEW[0], sensitive_features=NEW[2])
 
 
+@ignore_small_cells
 @pytest.mark.parametrize("cv", [None, 5])
 @pytest.mark.parametrize("parent", [Marginal, ByGroup, partitions.EqualSetSize])
 def test_a_transform_serves_sets_p_values_and_folds(parent, cv):
@@ -233,7 +234,7 @@ def test_bad_targets_are_refused(result, message):
 @pytest.mark.parametrize(
     ("apply", "message"),
     [
-        (lambda scores: scores - scores.mean(), "another in a batch"),
+        (lambda scores: scores - scores.min(), "another in a batch"),
         (lambda scores: scores[:, :1], "for each label of each row"),
     ],
 )

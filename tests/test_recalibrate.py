@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.naive_bayes import GaussianNB
 
@@ -138,19 +139,16 @@ def test_nobody_who_teaches_the_map_sets_a_threshold(partition, monkeypatch):
 def test_a_map_learned_on_the_rows_that_set_the_threshold_fails(monkeypatch):
     def holds():
         rng, runs = np.random.default_rng(0), []
-        for seed in range(30):
-            # The model lacks the classes' shares, so the map learns one for each class.
-            proba = rng.dirichlet(np.ones(200), 1000)
-            y = rng.choice(200, 1000, p=rng.dirichlet(np.full(200, 0.3)))
+        for seed in range(90):
+            # The truth is a mix of the model's outputs, so there is much to learn.
+            proba = rng.dirichlet(np.ones(8), 1000)
+            truth = softmax(2 * np.log(proba) @ rng.normal(size=(8, 8)), axis=1)
+            y = (truth.cumsum(axis=1) > rng.random((1000, 1))).argmax(axis=1)
+            settings = {"recalibrate": True, "confidence_level": 0.7}
             clf = calibrate(
-                proba[:150],
-                y[:150],
-                meta=True,
-                recalibrate=True,
-                random_state=seed,
-                confidence_level=0.7,
+                proba[:300], y[:300], meta=True, random_state=seed, **settings
             )
-            runs.append(covered(clf.predict_mask(proba[150:]), y[150:]).mean())
+            runs.append(covered(clf.predict_mask(proba[300:]), y[300:]).mean())
         return np.mean(runs) > 0.7 - margin(runs)
 
     assert holds()

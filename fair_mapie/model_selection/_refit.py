@@ -27,11 +27,14 @@ _CONSTRAINTS = {
 class SelectFairest:
     """A `refit` rule that weighs the gap in set size against its cost.
 
-    Among the candidates that cover enough, it takes the smallest mean size plus
-    `gap_weight` times the gap. Parity alone would be won by useless sets, and a
-    candidate whose sets are all full never wins. The rule is called with
-    `cv_results_`, whose columns have shape (n_candidates,), and returns the winner's
-    position. It never picks a NaN, and raises if no candidate qualifies.
+    Among the candidates that cover enough, it takes the smallest size plus `gap_weight`
+    times the gap. The size is :func:`~fair_mapie.metrics.typical_set_size` if the
+    search recorded it, and otherwise the mean. Parity alone would be won by useless
+    sets, and a candidate whose sets are all full never wins.
+
+    The rule is called with `cv_results_`, whose columns have shape (n_candidates,), and
+    returns the winner's position. It never picks a NaN, and raises if no candidate
+    qualifies.
 
     With any callable as `refit`, scikit-learn's ``search.score`` can't choose among
     several scores. Call ``fairness_scorers()(search, X, y, sensitive_features=a)``.
@@ -47,7 +50,7 @@ class SelectFairest:
     max_gap : float, default=None
         If given, the smallest sets win among the candidates whose gap is at most this.
     size_tolerance : float, default=None
-        How much larger, as a share, a candidate's mean size may be than the smallest.
+        How much larger, as a share, a candidate's size may be than the smallest.
         None is 0.25 where `gap` alone decides, and otherwise no limit.
     coverage : str, default="coverage"
         The score that `min_coverage` applies to. Use ``"coverage_group_min"`` to ask
@@ -85,7 +88,7 @@ class SelectFairest:
 
     def __call__(self, cv_results: Mapping[str, Data]) -> int:
         coverage = read_score(cv_results, f"mean_test_{self.coverage}")
-        size = -read_score(cv_results, "mean_test_neg_mean_set_size")
+        size = -read_score(cv_results, f"mean_test_{_size_score(cv_results)}")
         gap = -read_score(cv_results, f"mean_test_{self.gap}")
 
         eligible = np.isfinite([coverage, size, gap]).all(axis=0)
@@ -118,7 +121,7 @@ class SelectFairest:
 
     def _explain_no_winner(self, cv_results: Mapping[str, Data]) -> str:
         table = pd.DataFrame()
-        for name in (self.coverage, "neg_mean_set_size", self.gap):
+        for name in (self.coverage, _size_score(cv_results), self.gap):
             table[name] = read_score(cv_results, f"mean_test_{name}")
         table["all full"] = _has_only_full_sets(cv_results)
         table["params"] = cv_results.get("params")
@@ -129,6 +132,13 @@ class SelectFairest:
             "less, or add candidates; for the cause of a NaN, set "
             f"error_score='raise'.\n{table.to_string()}"
         )
+
+
+def _size_score(cv_results: Mapping[str, Data]) -> str:
+    """Name the cost. The mean size can't see easy cases lose their small sets."""
+    if "mean_test_neg_typical_set_size" in cv_results:
+        return "neg_typical_set_size"
+    return "neg_mean_set_size"
 
 
 def _has_only_full_sets(cv_results: Mapping[str, Data]) -> Bools:

@@ -23,7 +23,11 @@ from fair_mapie._inputs import (
     read_labels,
 )
 from fair_mapie._typing import Bools, Data, Ints
-from fair_mapie.metrics import full_set_rate, singleton_error_difference
+from fair_mapie.metrics import (
+    full_set_rate,
+    singleton_error_difference,
+    typical_set_size,
+)
 from fair_mapie.model_selection._pipelines import predict_to_judge
 from fair_mapie.model_selection._summary import METRICS, SCORE_NAMES, call_metric
 
@@ -195,7 +199,7 @@ def score_sets(
     scores = {}
     for name, metric in scorer.metrics.items():
         weighted = partial(metric, **weights)
-        if metric is full_set_rate:
+        if metric in (full_set_rate, typical_set_size):
             # A set is full if it holds every label that the model knows.
             score = call_metric(weighted, None, model_mask)
         elif _is_built_in(metric):
@@ -321,7 +325,7 @@ def fairness_scorers(
     -------
     scorer : SetScorer
         A scorer that returns a dict with ``coverage``, ``coverage_group_min``,
-        ``neg_mean_set_size``, ``neg_set_size_difference``,
+        ``neg_mean_set_size``, ``neg_typical_set_size``, ``neg_set_size_difference``,
         ``neg_coverage_difference``, ``singleton_rate``, ``neg_full_set_rate``,
         ``neg_label_coverage_difference``, ``neg_singleton_error`` and
         ``neg_singleton_error_difference``. The last two take their worst value, -1,

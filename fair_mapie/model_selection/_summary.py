@@ -20,6 +20,7 @@ METRICS: dict[str, Callable[..., float]] = {
     "label_coverage_difference": metrics.label_coverage_difference,
     "singleton_error": metrics.singleton_error,
     "singleton_error_difference": metrics.singleton_error_difference,
+    "typical_set_size": metrics.typical_set_size,
 }
 # scikit-learn maximizes scores, so the other metrics are negated and named so.
 _GAINS = ("coverage", "coverage_group_min", "singleton_rate")
@@ -63,6 +64,9 @@ def tabulate_search(cv_results: Mapping[str, Data]) -> pd.DataFrame:
     splits = range(max(n_splits, 1))
     values = {}
     for metric, score in SCORE_NAMES.items():
+        if metric == "typical_set_size" and f"split0_test_{score}" not in cv_results:
+            # A search may have its own scorers, and no plot needs this one.
+            continue
         by_split = [read_score(cv_results, f"split{i}_test_{score}") for i in splits]
         # No metric is negative, so this undoes the negation of a score.
         values[metric] = np.abs(by_split).T

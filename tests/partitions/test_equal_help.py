@@ -177,9 +177,9 @@ def test_the_expected_gap_is_that_of_new_rows(case):
 
     def rows():
         if case == "blind with 100 classes":
-            return *graded(
-                rng, rng.choice(6, 3000, p=[0.6, 0.3] + [0.025] * 4), 100
-            ), None
+            groups = rng.choice(6, 3000, p=[0.6, 0.3] + [0.025] * 4)
+            # Every second group is harder.
+            return *graded(rng, groups % 2, 100)[:2], groups, None
         people = np.arange(400).repeat(np.where(np.arange(400) % 10, 1, 40))
         proba, y, groups = graded(rng, np.arange(400) // 100)
         return proba[people], y[people], groups[people], people

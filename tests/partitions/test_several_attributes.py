@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
+from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.naive_bayes import GaussianNB
 
@@ -78,30 +79,24 @@ def test_offsets_learned_on_the_rows_that_set_the_threshold_fail(blind, monkeypa
     def holds():
         rng, runs = np.random.default_rng(0), []
 
-        def rows(n):
-            # Rows differ in how flat they are, by attributes that have few rows each.
-            attributes = rng.integers(8, size=(n, 4))
-            powers = np.exp(
-                effects[np.arange(4), attributes].sum(axis=1, keepdims=True)
-            )
-            proba = rng.dirichlet(np.ones(30), n) ** powers
-            proba /= proba.sum(axis=1, keepdims=True)
-            return proba, proba.argmax(axis=1), attributes
+        effects = rng.normal(0, 0.1, (30, 2))
 
-        effects = rng.normal(0.2, 0.6, (4, 8))
-        for seed in range(40):
+        def rows(n):
+            # Thirty attributes set how flat a row is, so offsets can fit each row.
+            attributes = rng.integers(2, size=(n, 30))
+            slopes = np.exp(effects[np.arange(30), attributes].sum(axis=1) - 1)
+            logits = rng.normal(0, 0.02, (n, 10)) - np.outer(slopes, np.arange(10))
+            return softmax(logits, axis=1), np.full(n, 2), attributes
+
+        for seed in range(25):
             partition = EqualSetSize("marginal", blind=blind, intersect=False)
             clf = calibrate(
-                *rows(60),
-                partition=partition,
-                handle_unknown="full_set",
-                random_state=seed,
+                *rows(60), partition=partition, confidence_level=0.8, random_state=seed
             )
             proba, y, new = rows(300)
-            runs.append(
-                covered(clf.predict_mask(proba, sensitive_features=new), y).mean()
-            )
-        return np.mean(runs) > 0.9 - margin(runs)
+            mask = clf.predict_mask(proba, sensitive_features=new)
+            runs.append(covered(mask, y).mean())
+        return np.mean(runs) > 0.8 - margin(runs)
 
     assert holds()
     monkeypatch.setattr(EqualSetSize, "split_rows", lambda self, calibration: None)

@@ -22,7 +22,7 @@ class TradeOffDisplay:
 
     Parameters
     ----------
-    table : DataFrame of shape (n_methods, 21)
+    table : DataFrame of shape (n_methods, n_columns)
         The result of :func:`~fair_mapie.model_selection.compare_partitions`.
 
     Attributes
@@ -58,7 +58,7 @@ class TradeOffDisplay:
 
         Parameters
         ----------
-        table : DataFrame of shape (n_methods, 21)
+        table : DataFrame of shape (n_methods, n_columns)
             That result.
         ax : sequence of two matplotlib Axes, default=None
             Where to draw. None makes a new figure.

@@ -70,22 +70,26 @@ class GroupMeans:
         gaps = [np.ptp(means[..., own], axis=-1) for own in self.attributes]
         return np.max(gaps, axis=0)
 
-    def chance_deviations(self, sizes: Floats) -> Floats:
-        """Return the part of each group's deviation that is put down to chance.
+    def doubts(self, sizes: Floats) -> Floats:
+        """Return the share of each group's deviation that is put down to chance.
 
         That is empirical Bayes: the more a group's error outweighs the real spread
         between its attribute's groups, the less of its deviation is believed.
         """
-        deviations = self.deviations(sizes)
         # A large group is much of the mean that it is compared with.
         noise = self.errors(sizes) ** 2 * (1 - self.shares)
-        chance = np.zeros(len(deviations))
+        excess = self.deviations(sizes) ** 2 - noise
+        spread = np.zeros(len(noise))
         for own in self.attributes:
-            excess = deviations[own] ** 2 - noise[own]
             # By plain means, tiny groups could hide a spread that large ones show; by
             # shares, the largest group could hide that of the others.
-            spread = max(0, excess.mean(), self.shares[own] @ excess)
-            doubt = noise[own] / np.maximum(spread + noise[own], np.finfo(float).tiny)
-            chance[own] = doubt * deviations[own]
+            spread[own] = max(0, excess[own].mean(), self.shares[own] @ excess[own])
+        return noise / np.maximum(spread + noise, np.finfo(np.float64).tiny)
+
+    def chance_deviations(self, sizes: Floats) -> Floats:
+        """Return the part of each group's deviation that is put down to chance."""
+        chance = self.doubts(sizes) * self.deviations(sizes)
+        for own in self.attributes:
+            # Deviations from the mean of all rows add up to 0.
             chance[own] -= self.shares[own] @ chance[own]
         return chance

@@ -1,7 +1,6 @@
 """The gap in set size that a fitted rule can be expected to leave."""
 
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from fair_mapie._core.calibration import Calibration, no_groups
 from fair_mapie._core.ranks import rows_for_steady_threshold
 from fair_mapie._core.rule import Rule
 from fair_mapie._inputs import count_labels, describe_key, row_blocks
-from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie._typing import Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
 from fair_mapie.partitions._equal_size.group_means import GroupMeans
 from fair_mapie.partitions._sampling import sample_by_group
@@ -20,8 +19,6 @@ _NEGLIGIBLE = 0.05
 _NEGLIGIBLE_SHARE = 0.05
 _N_DRAWS = 200
 
-Select = Callable[[Floats, Ints, Bools], None]
-
 
 class RemainingGap:
     """Measures a rule's sets on the calibration rows, by level and then group."""
@@ -29,41 +26,37 @@ class RemainingGap:
     def __init__(
         self, rule: Rule, calibration: Calibration, optimism: Floats | float
     ) -> None:
-        self._rule = rule
+        self._blind = rule.placement.blind
         self._calibration = calibration
-        self._rows = sample_by_group(calibration, np.arange(len(calibration.y)))
-        self._groups = GroupMeans(calibration, self._rows)
-
-        def select(proba: Floats, groups: Ints, out: Bools) -> None:
-            rule.select(proba, groups, calibration.score, out)
-
-        sizes = self._measure(select)
+        rows = sample_by_group(calibration, np.arange(len(calibration.y)))
+        self._groups = groups = GroupMeans(calibration, rows)
+        sizes, plain = _measure(rule, calibration, rows)
         self._mean_size = sizes.mean(axis=1)
-        shape = len(calibration.levels), len(calibration.group_keys)
-        self._means = self._groups.of(sizes.T).T
-        self._means += np.broadcast_to(optimism, shape)[:, self._groups.present]
-        self._errors = np.array([self._groups.errors(own) for own in sizes])
+        self._plain_gap = groups.gap(groups.of(plain.T).T)
 
-        # The mean gap in a new batch that is as large as the calibration. Both are off
-        # from the truth by a sampling error.
-        noise = calibration.rng.normal(size=(_N_DRAWS, *self._means.shape))
-        draws = self._means + np.sqrt(2) * self._errors * noise
-        self.expected = self._groups.gap(draws).mean(axis=0)
+        shape = len(calibration.levels), len(calibration.group_keys)
+        self._means = groups.of(sizes.T).T
+        self._means += np.broadcast_to(optimism, shape)[:, groups.present]
+        self._errors = np.array([groups.errors(own) for own in sizes])
+
+        # The plain sets show how much of each group's size is the luck of the draw.
+        luck = np.array([groups.chance_deviations(own) for own in plain])
+        doubts = np.array([groups.doubts(own) for own in plain])
+
+        # A new batch as large as this one has a whole sampling error. The true means
+        # are uncertain by a part of another.
+        spread = self._errors * np.sqrt(1 + (1 - doubts))
+        noise = calibration.rng.normal(size=(_N_DRAWS, *spread.shape))
+        self.expected = groups.gap(self._means - luck + spread * noise).mean(axis=0)
 
     def warn(self, partition: object, max_gap: float, per_group: bool) -> None:
         """Warn if the rule widens the gap of one threshold for all, or leaves most."""
         negligible = np.maximum(_NEGLIGIBLE, _NEGLIGIBLE_SHARE * self._mean_size)
+        before = self._plain_gap
         # A group that must be covered can widen the gap however few its rows are, and
         # so also by the error in its size. Otherwise only a gap beyond doubt counts.
-        may_widen = per_group & (self.expected > max_gap + negligible)
-        shown = self._shown_gap()
-        may_stay = shown > max_gap + _NEGLIGIBLE
-        if not (may_widen | may_stay).any():
-            return
-
-        before = self._groups.gap(self._groups.of(self._plain_sizes().T).T)
-        widens = may_widen & (self.expected > before + negligible)
-        stays = may_stay & (shown > before / 2)
+        widens = per_group & (self.expected > np.maximum(before, max_gap) + negligible)
+        stays = self._shown_gap() > np.maximum(before / 2, max_gap + _NEGLIGIBLE)
         if not (widens | stays).any():
             return
         level = np.flatnonzero(widens | stays)[-1]
@@ -90,7 +83,7 @@ class RemainingGap:
         )
 
     def _why_it_stays(self) -> str:
-        if not self._rule.placement.blind:
+        if not self._blind:
             return (
                 "Tied scores, or groups with few rows, limit how equal sizes can get."
             )
@@ -117,31 +110,22 @@ class RemainingGap:
         ]
         return np.max(gaps, axis=0)
 
-    def _plain_sizes(self) -> Floats:
-        """Return the sizes that one conformal threshold for all would give."""
-        calibration = self._calibration
-        everyone = np.arange(len(calibration.y))
-        one_cell = no_groups(len(everyone))
-        table = calibration.tabulate(everyone, calibration.scores, one_cell, 1)
-        thresholds = table.thresholds(calibration.levels).T[:, :, None]
 
-        def select(proba: Floats, groups: Ints, out: Bools) -> None:
-            calibration.score.select(proba, thresholds, out)
+def _measure(rule: Rule, calibration: Calibration, rows: Ints) -> Floats:
+    """Return the sizes of the rule's sets, and of those from one threshold for all.
 
-        return self._measure(select)
-
-    def _measure(self, select: Select) -> Floats:
-        """Return the sizes of the rows' sets, of shape (n_levels, n_rows)."""
-        calibration = self._calibration
-        n_levels = len(calibration.levels)
-        groups = calibration.groups[self._rows]
-        if self._rule.placement.blind:
-            groups = no_groups(len(groups))
-        # All rows are read without a copy.
-        subset = None if len(self._rows) == len(calibration.y) else self._rows
-        sizes = np.empty((n_levels, len(self._rows)))
-        for part, proba in row_blocks(calibration.proba, subset, checked=True):
-            masks = np.empty((n_levels, *proba.shape), dtype=bool)
-            select(proba, groups[part], masks)
-            sizes[:, part] = [count_labels(mask) for mask in masks]
-        return sizes if calibration.allow_empty else np.maximum(sizes, 1)
+    Each has shape (n_levels, n_rows).
+    """
+    score, levels = calibration.score, calibration.levels
+    plain = np.quantile(calibration.scores, levels, method="higher")[:, None, None]
+    groups = no_groups(len(rows)) if rule.placement.blind else calibration.groups[rows]
+    # All rows are read without a copy.
+    subset = None if len(rows) == len(calibration.y) else rows
+    sizes = np.empty((2, len(levels), len(rows)))
+    for part, proba in row_blocks(calibration.proba, subset, checked=True):
+        masks = np.empty((len(levels), *proba.shape), dtype=bool)
+        rule.select(proba, groups[part], score, masks)
+        sizes[0, :, part] = [count_labels(mask) for mask in masks]
+        score.select(proba, plain, masks)
+        sizes[1, :, part] = [count_labels(mask) for mask in masks]
+    return sizes if calibration.allow_empty else np.maximum(sizes, 1)
