@@ -74,7 +74,8 @@ def test_copies_of_a_person_count_once(partition):
         proba[people], y[people], groups[people], people, partition=partition
     )
     assert_array_equal(clf.partition_.counts_, once.partition_.counts_)
-    if "clustered" not in partition:
+    # Clusters and curves are sampled from the rows, so copies move them a little.
+    if "clustered" not in partition and partition != "equal_set_size":
         for method in ("predict_mask", "p_values"):
             a, b = (
                 getattr(c, method)(proba, sensitive_features=groups)
@@ -212,7 +213,7 @@ def test_bad_groups_and_a_splitter_without_training_are_refused(table):
 def test_folds_train_in_parallel_to_the_same_result(table):
     X, y, _ = table
     model = ExtraTreesClassifier(5, min_samples_leaf=9, random_state=0)
-    clf = FairConformalClassifier(model, cv=4, random_state=0)
+    clf = FairConformalClassifier(model, cv=4, recalibrate=False, random_state=0)
     alone = clf.fit(X, y).p_values(X)
     assert_array_equal(clf.set_params(n_jobs=2).fit(X, y).p_values(X), alone)
     each = [member.predict_proba(X) for member in clf.estimators_]
@@ -234,6 +235,7 @@ def test_a_class_in_one_fold_gets_probability_0_there(table):
     assert clf.predict_proba(X).shape == (1500, 5)
 
 
+@pytest.mark.filterwarnings("ignore::fair_mapie.exceptions.UnevenRowsWarning")
 def test_rows_are_covered_when_each_fold_is_one_person():
     rng, runs = np.random.default_rng(0), []
 

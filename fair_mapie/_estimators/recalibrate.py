@@ -33,7 +33,7 @@ def recalibrate_rows(
     folds: Ints | None = None,
 ) -> Recalibrated:
     """Improve the probabilities, if the settings ask for it and rows can be spared."""
-    if not _is_wanted(settings, proba):
+    if not _is_wanted(settings, proba, folds):
         return Recalibrated(proba)
 
     if folds is not None:
@@ -67,11 +67,24 @@ def apply_maps(maps: tuple[Recalibration, ...], probas: list[Floats]) -> list[Fl
     return [_apply(own, proba) for own, proba in zip(maps, probas, strict=True)]
 
 
-def _is_wanted(settings: Settings, proba: Floats) -> bool:
+def _is_wanted(settings: Settings, proba: Floats, folds: Ints | None) -> bool:
     if settings.recalibrate != "auto":
         return bool(settings.recalibrate)
     # With two classes, a zero has only one label to rule out, and no order to mend.
-    return proba.shape[1] > 2 and bool((proba == 0).any())
+    if proba.shape[1] == 2 or proba.min() > 0:
+        return False
+    if folds is None:
+        return _gives_zeros(proba)
+    return any(_gives_zeros(proba[folds == fold]) for fold in np.unique(folds))
+
+
+def _gives_zeros(proba: Floats) -> bool:
+    """Tell whether a model rules out a class for some rows, but not for all.
+
+    A column of zeros is ours, and stands for a class that was too rare to train on.
+    """
+    n_zeros = sum((block == 0).sum(axis=0) for _, block in row_blocks(proba))
+    return bool(np.any((n_zeros > 0) & (n_zeros < len(proba))))
 
 
 def _learn(sample: Sample, proba: Floats, rows: Ints) -> Recalibration:

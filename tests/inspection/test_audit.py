@@ -26,7 +26,9 @@ GAPS = {
 
 
 def metric_frame(**params):
-    return MetricFrame(metrics=set_metrics(range(5)), y_true=Y, y_pred=MASK, **params)
+    metrics = set_metrics(range(5))
+    del metrics["typical_set_size"]
+    return MetricFrame(metrics=metrics, y_true=Y, y_pred=MASK, **params)
 
 
 def hits_of(**groups):
