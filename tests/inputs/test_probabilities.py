@@ -155,7 +155,9 @@ def test_a_row_of_zeros_is_a_uniform_row(fit, partition, score):
 def test_one_vs_rest_trees_cover(table):
     X, y, _ = table
     model = OneVsRestClassifier(DecisionTreeClassifier(random_state=0))
-    clf = FairConformalClassifier(model, confidence_level=0.7, recalibrate=False, random_state=0)
+    clf = FairConformalClassifier(
+        model, confidence_level=0.7, recalibrate=False, random_state=0
+    )
     clf.fit(X[:1000], y[:1000])
     undecided = ~(clf.predict_proba(X[1000:]) > 0).any(axis=1)
     mask = clf.predict_mask(X[1000:])

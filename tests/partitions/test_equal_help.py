@@ -1,13 +1,13 @@
 """Equal sizes must not take help away, reverse risks, or chase noise."""
 
-import warnings
-
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
+from sklearn.naive_bayes import BernoulliNB
 
 from fair_mapie import FairConformalClassifier
 from fair_mapie.conformity_scores import LAC
@@ -171,30 +171,42 @@ def test_covering_a_tiny_group_warns_that_it_widens_the_gap(intersect):
         calibrate(proba, y, attributes, partition=EqualSetSize(intersect=intersect))
 
 
-@pytest.mark.parametrize("case", ["uneven people", "blind with 100 classes"])
-def test_the_expected_gap_is_that_of_new_rows(case):
+def assert_expects_the_gap(partition, samples):
+    expected, found = [], []
+    for seed, (old, (proba, groups)) in enumerate(samples):
+        clf = calibrate(*old, partition=partition, random_state=seed)
+        expected.append(clf.partition_.expected_gap_[0])
+        found.append(gap(clf.predict_mask(proba, sensitive_features=groups), groups))
+    assert np.mean(expected) == pytest.approx(np.mean(found), rel=0.25)
+
+
+@ignore_small_cells
+@pytest.mark.parametrize("guarantee", ["per_group", "marginal"])
+def test_the_expected_gap_allows_for_people_with_many_rows(guarantee):
     rng = np.random.default_rng(0)
+    people = np.arange(400).repeat(np.where(np.arange(400) % 10, 1, 40))
 
     def rows():
-        if case == "blind with 100 classes":
-            groups = rng.choice(6, 3000, p=[0.6, 0.3] + [0.025] * 4)
-            # Every second group is harder.
-            return *graded(rng, groups % 2, 100)[:2], groups, None
-        people = np.arange(400).repeat(np.where(np.arange(400) % 10, 1, 40))
-        proba, y, groups = graded(rng, np.arange(400) // 100)
-        return proba[people], y[people], groups[people], people
+        return [column[people] for column in graded(rng, np.arange(400) // 100)]
 
-    partition = EqualSetSize("marginal", blind=case.startswith("blind"))
-    expected, found = [], []
-    with warnings.catch_warnings(action="ignore"):
-        for seed in range(25):
-            clf = calibrate(*rows(), partition=partition, random_state=seed)
-            expected.append(clf.partition_.expected_gap_[0])
-            for proba, _, groups, _ in (rows(), rows()):
-                found.append(
-                    gap(clf.predict_mask(proba, sensitive_features=groups), groups)
-                )
-    assert np.mean(expected) == pytest.approx(np.mean(found), rel=0.25)
+    samples = (([*rows(), people], rows()[::2]) for _ in range(50))
+    assert_expects_the_gap(EqualSetSize(guarantee), samples)
+
+
+@ignore_small_cells
+def test_the_expected_gap_of_a_blind_rule_with_100_classes(shared_data):
+    table = pd.read_csv(shared_data / "acs_occupations.csv.gz")
+    y = pd.factorize(table.pop("occupation"))[0]
+    groups = table.pop("race").to_numpy()
+    X = pd.get_dummies(table.select_dtypes(exclude="number").drop(columns="sex"))
+    proba = BernoulliNB().fit(X[:15_000], y[:15_000]).predict_proba(X)
+    rng = np.random.default_rng(0)
+    halves = (rng.permutation(np.arange(15_000, len(y)))[:10_000] for _ in range(12))
+    samples = (
+        ((proba[old], y[old], groups[old]), (proba[new], groups[new]))
+        for old, new in (np.split(rows, 2) for rows in halves)
+    )
+    assert_expects_the_gap(EqualSetSize("marginal", blind=True), samples)
 
 
 @ignore_small_cells

@@ -13,6 +13,8 @@ from fair_mapie._typing import Floats, Ints
 _N_DIRECTIONS = 10
 # Keeps the logarithm of a probability of 0 finite.
 _FLOOR = 1e-6
+# A group that stands out by fewer standard errors than this may do so by chance.
+_CHANCE = 2
 
 
 class Offsets(Protocol):
@@ -36,10 +38,14 @@ def indicate(groups: Ints, n_groups: int) -> Floats:
 
 
 class KnownGroups:
-    """Features for a rule that reads the groups: their indicators, and difficulty."""
+    """Features for a rule that reads the groups: their indicators, and difficulty.
+
+    `values` holds them, and `reach` says how far they can move each group: fully.
+    """
 
     def __init__(self, proba: Floats, groups: Ints, n_groups: int) -> None:
         indicators = indicate(groups, n_groups)
+        self.reach = np.ones(n_groups)
         self.values = np.hstack([indicators, difficulty(np.sqrt(proba))])
 
     def combine(self, weights: Floats) -> Offsets:
@@ -79,8 +85,12 @@ class RevealedGroups:
         products = along[:, self._pairs[0]] * along[:, self._pairs[1]]
         hardness = difficulty(roots)
         clues = np.hstack([roots, np.log(proba + _FLOOR), products, hardness])
-        self._coefficients, left_out = _ridge(clues, indicate(groups, n_groups))
-        self.values = np.hstack([left_out, hardness])
+        indicators = indicate(groups, n_groups)
+        coefficients, left_out = _ridge(clues, indicators)
+        self.reach = _reach(left_out, indicators)
+        revealed = self.reach > 0
+        self._coefficients = coefficients[:, revealed]
+        self.values = np.hstack([left_out[:, revealed], hardness])
 
     def combine(self, weights: Floats) -> Offsets:
         """Return the offsets for weights of shape (n_features, n_levels)."""
@@ -116,6 +126,18 @@ class _BlindOffsets:
         for level, form in enumerate(self.forms):
             offsets[:, level] += np.einsum("ij,ij->i", along @ form, along)
         return offsets
+
+
+def _reach(predictions: Floats, indicators: Floats) -> Floats:
+    """Return how far each group's members stand out by its predictions, from 0 to 1.
+
+    Offsets that chase a group which stands out by chance only add noise to all sets.
+    """
+    predictions = predictions - predictions.mean(axis=0)
+    covariances = np.einsum("ij,ij->j", predictions, indicators)
+    errors = np.sqrt(indicators.var(axis=0) * (predictions**2).sum(axis=0))
+    z = covariances / np.maximum(errors, np.finfo(np.float64).tiny)
+    return 1 - (_CHANCE / np.maximum(z, _CHANCE)) ** 2
 
 
 def _ridge(clues: Floats, targets: Floats) -> tuple[Floats, Floats]:

@@ -57,7 +57,7 @@ class SizeOffsets(SizeScale):
         for column, aim in enumerate(aims):
             find_intercept = partial(_find_intercept, aim, true, by_label)
             problem = OffsetProblem(
-                by_label, features.values, group_means, find_intercept
+                by_label, features.values, features.reach, group_means, find_intercept
             )
             weights[:, column] = problem.solve()
             if max_gap > 0:

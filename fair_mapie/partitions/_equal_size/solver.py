@@ -57,13 +57,14 @@ class OffsetProblem:
     """A least-squares problem, at one level.
 
     `odds` has shape (n_classes, n_rows), and `features` (n_rows, n_features).
-    `find_intercept` takes the rows' offsets.
+    `reach` scales each group's part in the loss. `find_intercept` takes the rows' offsets.
     """
 
     def __init__(
         self,
         odds: Floats,
         features: Floats,
+        reach: Floats,
         group_means: GroupMeans,
         find_intercept: Callable[[Floats], float],
     ) -> None:
@@ -82,6 +83,7 @@ class OffsetProblem:
         importance = np.sqrt(group_means.shares)
         for own in group_means.attributes:
             importance[own] /= importance[own].sum()
+        importance *= reach[group_means.present]
         # Deviations count relative to the mean size, as the levelling does.
         mean_size = max(float(self._plain.sizes.mean()), 1)
         self._scales = np.sqrt(importance) / mean_size
