@@ -20,20 +20,28 @@ from fair_mapie.substantive import (
 
 LEVEL = 0.9
 METHODS = {
-    "marginal": (Marginal(), "lac"),
-    "by_group": (ByGroup(), "lac"),
-    "equal_size": (EqualSetSize(), "lac"),
-    "equal_size_marginal": (EqualSetSize("marginal"), "lac"),
-    "backward": (Backward(), "lac"),
-    "singleton": (Marginal(), "singleton"),
+    "marginal": {"partition": Marginal()},
+    "by_group": {"partition": ByGroup()},
+    "equal_size": {"partition": EqualSetSize()},
+    "equal_size_marginal": {"partition": EqualSetSize("marginal")},
+    "equal_size_blind": {"partition": EqualSetSize("marginal", blind=True)},
+    "backward": {"partition": Backward()},
+    "singleton": {"conformity_score": "singleton"},
+    "recalibrated": {"recalibrate": True},
+    "budget": {"partition": Marginal(mean_size=2)},
+    "equal_budget": {"partition": EqualSetSize("marginal", mean_size=2)},
 }
 # Fixed before the model was asked, as were the texts, the prompts and the analysis.
 COMPARISONS = [
     ("marginal", "by_group"),
     ("by_group", "equal_size"),
     ("marginal", "equal_size_marginal"),
+    ("marginal", "equal_size_blind"),
     ("marginal", "backward"),
     ("marginal", "singleton"),
+    ("marginal", "recalibrated"),
+    ("marginal", "budget"),
+    ("budget", "equal_budget"),
 ]
 QUESTION = "Situation: {item}\nWhich emotion did the writer feel? Options: {labels}.\n"
 HINT = (
@@ -54,14 +62,13 @@ def ask(data, cache, progress=True):
     proba = data[[f"p_{label}" for label in labels]].set_axis(labels, axis=1)
     calibration, test = (data[data["part"] == p] for p in ("calibration", "test"))
     sets = {}
-    for name, (partition, score) in METHODS.items():
+    for name, settings in METHODS.items():
         clf = FairConformalClassifier(
             PrecomputedProbabilities(labels),
-            partition,
             confidence_level=LEVEL,
-            conformity_score=score,
             allow_empty=False,
             random_state=0,
+            **settings,
         )
         clf.fit(
             proba.loc[calibration.index],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Placement:
             true_labels = np.arange(len(proba)), y[part]
             for attribute, own in enumerate(self.cells(proba, groups[part])):
                 cells[part, attribute] = np.broadcast_to(own, proba.shape)[true_labels]
-        return _without_repeats(cells[rows - span.start])
+        return _without_repeats(cells.take(rows - span.start, axis=0))
 
     def _assign(self, proba: Floats, groups: Ints) -> Ints:
         cells = np.asarray(self.assign_cells(proba, groups))
@@ -89,7 +90,6 @@ def _are_valid(cells: Ints, shape: tuple[int, ...], n_cells: int) -> bool:
 
 def _without_repeats(cells: Ints) -> Ints:
     """Count a row once in a cell, even if several attributes put it there."""
-    for attribute in range(1, cells.shape[1]):
-        repeated = (cells[:, :attribute] == cells[:, [attribute]]).any(axis=1)
-        cells[repeated, attribute] = -1
+    for earlier, later in combinations(cells.T, 2):
+        later[later == earlier] = -1
     return cells

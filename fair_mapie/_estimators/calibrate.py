@@ -85,11 +85,15 @@ class Calibrated:
         return self.group_index.locate(groups, allow_unknown)
 
 
-def check_problem(settings: Settings, sample: Sample) -> None:
-    """Refuse settings that can't work on these rows. No model is needed to tell."""
-    n_groups = 1
+def check_problem(settings: Settings, sample: Sample) -> GroupIndex | None:
+    """Refuse settings that can't work on these rows. No model is needed to tell.
+
+    Return the groups that were checked, if there are any.
+    """
+    index, n_groups = None, 1
     if sample.attributes is not None:
-        n_groups = len(GroupIndex.of(sample.attributes, settings.partition).keys)
+        index = GroupIndex.of(sample.attributes, settings.partition)
+        n_groups = len(index.keys)
     settings.partition.check_settings(len(sample.classes), n_groups)
     # A score checks its settings when it is fitted.
     resolve_score(settings.score).fit(sample.ordered_classes, 0)
@@ -103,6 +107,7 @@ def check_problem(settings: Settings, sample: Sample) -> None:
                 f"needs {rows_needed(level)}, however many rows they have. Add "
                 "people, hold out more of them, or set cv=5 so that all calibrate."
             )
+    return index
 
 
 def calibrate(
@@ -125,7 +130,7 @@ def calibrate(
             "least one row, and a label for each."
         )
     labels = check_classes(sample.classes, "The model's classes_")
-    check_problem(settings, sample)
+    index = check_problem(settings, sample)
 
     if recalibrated is None:
         recalibrated = recalibrate_rows(settings, sample, proba, random_state, folds)
@@ -136,9 +141,8 @@ def calibrate(
     score = resolve_score(settings.score).fit(sample.ordered_classes, score_seed)
     check_score(score, read_rows(proba[:8]))
 
-    index, groups = None, no_groups(len(proba))
-    if sample.attributes is not None:
-        index = GroupIndex.of(sample.attributes, settings.partition)
+    groups = no_groups(len(proba))
+    if index is not None and sample.attributes is not None:
         groups, _ = index.locate(sample.attributes)
 
     calibration = Calibration(

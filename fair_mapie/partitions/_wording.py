@@ -78,12 +78,13 @@ def warn_of_uneven_rows(
     uneven = np.flatnonzero(matters & (carriers < table.counts / 2))
     if not len(uneven):
         return
+    worst = uneven[shortfall[uneven].argmax()]
     warnings.warn(
-        f"A few people have most of the calibration rows: in the cell(s) "
-        f"{preview(cells[i] for i in uneven)}, {preview(table.counts[uneven])} people "
-        f"weigh like {preview(carriers[uneven].round().astype(int))}. New people are "
-        "covered, but the average row, which is what the metrics count, may be covered "
-        "far less. Add people, or keep a similar number of rows for each.",
+        "A few people have most of the calibration rows in the cell(s) "
+        f"{preview(cells[i] for i in uneven)}. At worst, {table.counts[worst]} people "
+        f"weigh like {carriers[worst]:.0f}. New people are covered, but the average "
+        "row, which is what the metrics count, may be covered far less. Add people, or "
+        "keep a similar number of rows for each.",
         UnevenRowsWarning,
         stacklevel=2,
     )

@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from fairlearn.metrics import MetricFrame, equalized_odds_difference
+from scipy.stats import gmean
 
 from fair_mapie import metrics
 from tests.helpers import draw
@@ -57,6 +58,11 @@ def test_each_form_of_sets_gives_the_definition(y_pred, labels, weights):
     assert metrics.singleton_error(
         Y, y_pred, labels=labels, sample_weight=weights
     ) == pytest.approx(error)
+    assert not all(SETS)
+    typical = gmean([len(s) or 4 for s in SETS], weights=weights)
+    assert metrics.typical_set_size(
+        Y, y_pred, labels=labels, sample_weight=weights
+    ) == pytest.approx(typical)
 
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS])

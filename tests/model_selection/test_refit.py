@@ -70,3 +70,11 @@ def test_no_winner_is_an_error_with_the_table():
         SelectFairest(0.89, max_gap=0.1)(results((0.9, 4, 1)))
     with pytest.raises(ValueError, match="max_gap limits a gap"):
         SelectFairest(0.89, max_gap=0.1, gap="coverage")
+
+
+def test_the_typical_size_is_the_cost_where_it_was_recorded():
+    # The second closes the gap by giving easy cases as many labels as hard ones.
+    table = results((0.9, 4.0, 0.5), (0.9, 4.1, 0.0))
+    assert SelectFairest(0.89)(table) == 1
+    table["mean_test_neg_typical_set_size"] = np.array([-3.0, -4.1])
+    assert SelectFairest(0.89)(table) == 0

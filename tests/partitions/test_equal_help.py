@@ -181,6 +181,7 @@ def assert_expects_the_gap(partition, samples):
 
 
 @ignore_small_cells
+@pytest.mark.filterwarnings("ignore::fair_mapie.exceptions.UnevenRowsWarning")
 @pytest.mark.parametrize("guarantee", ["per_group", "marginal"])
 def test_the_expected_gap_allows_for_people_with_many_rows(guarantee):
     rng = np.random.default_rng(0)

@@ -32,8 +32,10 @@ class Aim:
         shape (n_classes, n_rows).
         """
         if self.mean_size is not None:
-            return _quantile(everything.ravel(), self.mean_size / len(everything))
-        return max(_quantile(true[rows], self.level) for rows in self.covered.values())
+            share = self.mean_size / len(everything)
+            return plain_quantile(everything.ravel(), share)
+        groups = self.covered.values()
+        return max(plain_quantile(true[rows], self.level) for rows in groups)
 
     def equal_coverage(self, true: Floats) -> dict[int, float]:
         """Return an offset for each group that must be covered, to cover all alike."""
@@ -43,7 +45,7 @@ class Aim:
         for _ in range(_N_ROUNDS):
             for group in groups:
                 rows = self.covered[group]
-                shift = _quantile(remaining[rows], self.level)
+                shift = plain_quantile(remaining[rows], self.level)
                 offsets[group] += shift
                 remaining[rows] -= shift
         return offsets
@@ -66,7 +68,7 @@ def make_aims(
     return [Aim(level, covered, mean_size) for level in levels]
 
 
-def _quantile(values: Floats, share: float) -> float:
+def plain_quantile(values: Floats, share: float) -> float:
     """Return a finite order statistic. `np.quantile` takes several times as long."""
     place = min(int(share * len(values)), len(values) - 1)
     value = np.partition(values, place)[place]

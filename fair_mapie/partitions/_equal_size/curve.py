@@ -8,7 +8,8 @@ from scipy.special import expit, logit
 
 from fair_mapie._typing import Floats, Ints
 
-_N_KNOTS = 512
+# Where the knots lie, between the lowest and the highest log-odds.
+_KNOT_GRID = np.linspace(-1, 1, 512)
 # The least distance between the thresholds of two levels, in log-odds.
 _LEVEL_SPACING = 1e-3
 
@@ -46,15 +47,21 @@ def _choose_knots(values: Floats) -> tuple[Floats, Ints]:
     """Return some of the finite values, and how many values lie below each."""
     ordered = np.sort(values, axis=None)
     knots = ordered
-    if len(ordered) > _N_KNOTS:
-        # Even in log-odds, so that one label in a thousand is resolved as well as half.
-        reach = np.log(len(ordered))
-        shares = expit(np.linspace(-reach, reach, _N_KNOTS))
-        knots = ordered[(shares * len(ordered)).astype(np.intp)]
-    knots = np.unique(knots[np.isfinite(knots)])
+    if len(ordered) > len(_KNOT_GRID):
+        knots = ordered[_knot_places(len(ordered))]
+    # They are sorted already, so this takes a fifth of the time of `np.unique`.
+    kept = np.isfinite(knots)
+    kept[1:] &= knots[1:] > knots[:-1]
+    knots = knots[kept]
     if not len(knots):
         knots = np.zeros(1)
     return knots, ordered.searchsorted(knots)
+
+
+def _knot_places(n_values: int) -> Ints:
+    # Even in log-odds, so that one label in a thousand is resolved as well as half.
+    shares = expit(np.log(n_values) * _KNOT_GRID)
+    return (shares * n_values).astype(np.intp)
 
 
 def keep_rising(thresholds: Floats) -> Floats:

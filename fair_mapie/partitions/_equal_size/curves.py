@@ -1,5 +1,6 @@
 """Equal sizes by a curve for each group, where groups are known and disjoint."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,26 +25,32 @@ class SizeCurves(SizeScale):
         self._n_classes = len(calibration.classes)
         rows = sample_by_group(calibration, rows)
         n_groups = len(calibration.group_keys)
-        order, ends = _sort_by_group(calibration.groups[rows], n_groups)
+        order, spans = _sort_by_group(calibration.groups[rows], n_groups)
         scores = score_rows(calibration, rows[order])
         borrowed = scores[:: 1 + len(rows) // _BORROWED_ROWS]
+        by_group = [scores[span] for span in spans]
         self._curves = [
-            Curve.of_shares(own if len(own) else borrowed)
-            for own in np.split(scores, ends)
+            Curve.of_shares(own if len(own) else borrowed) for own in by_group
         ]
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
-        order, ends = _sort_by_group(groups, len(self._curves))
+        order, spans = _sort_by_group(groups, len(self._curves))
         shares = np.empty(scores.shape)
-        for curve, own in zip(self._curves, np.split(order, ends), strict=True):
+        for curve, span in zip(self._curves, spans, strict=True):
+            own = order[span]
             shares[own] = curve(scores[own])
         return self._n_classes * shares
 
     def apply_to_true_labels(
         self, calibration: Calibration, rows: Ints, groups: Ints
     ) -> Floats:
+        scores = calibration.scores[rows]
+        # A curve is read three times as fast in rising order.
+        order = np.argsort(scores)
+        z = np.empty(len(rows))
         # `apply` takes scores of any shape, and reads no probabilities.
-        return self.apply(calibration.scores[rows], calibration.proba, groups)
+        z[order] = self.apply(scores[order], calibration.proba, groups[order])
+        return z
 
     def mean_sizes(self, z: Floats) -> Floats:
         return z
@@ -57,7 +64,8 @@ class SizeCurves(SizeScale):
         return calibration.group_keys, group_counts, thresholds
 
 
-def _sort_by_group(groups: Ints, n_groups: int) -> tuple[Ints, Ints]:
-    """Return the order that sorts the rows, and where to split it into groups."""
-    ends = np.bincount(groups, minlength=n_groups).cumsum()
-    return sort_by_cell(groups, n_groups), ends[:-1]
+def _sort_by_group(groups: Ints, n_groups: int) -> tuple[Ints, list[slice]]:
+    """Return the order that sorts the rows, and each group's span in that order."""
+    ends = np.bincount(groups, minlength=n_groups).cumsum().tolist()
+    spans = [slice(start, stop) for start, stop in pairwise([0, *ends])]
+    return sort_by_cell(groups, n_groups), spans

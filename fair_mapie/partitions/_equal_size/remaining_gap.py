@@ -10,6 +10,7 @@ from fair_mapie._core.rule import Rule
 from fair_mapie._inputs import count_labels, describe_key, row_blocks
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
+from fair_mapie.partitions._equal_size.aims import plain_quantile
 from fair_mapie.partitions._equal_size.group_means import GroupMeans
 from fair_mapie.partitions._sampling import sample_by_group
 
@@ -117,7 +118,8 @@ def _measure(rule: Rule, calibration: Calibration, rows: Ints) -> Floats:
     Each has shape (n_levels, n_rows).
     """
     score, levels = calibration.score, calibration.levels
-    plain = np.quantile(calibration.scores, levels, method="higher")[:, None, None]
+    quantiles = [plain_quantile(calibration.scores, level) for level in levels]
+    plain = np.array(quantiles)[:, None, None]
     groups = no_groups(len(rows)) if rule.placement.blind else calibration.groups[rows]
     # All rows are read without a copy.
     subset = None if len(rows) == len(calibration.y) else rows

@@ -56,8 +56,8 @@ def soft_sets(odds: Floats, thresholds: Floats) -> SoftSets:
 class OffsetProblem:
     """A least-squares problem, at one level.
 
-    `odds` has shape (n_classes, n_rows), and `features` (n_rows, n_features).
-    `reach` scales each group's part in the loss. `find_intercept` takes the rows' offsets.
+    `odds` has shape (n_classes, n_rows), and `features` (n_rows, n_features). `reach`
+    scales each group's part in the loss. `find_intercept` takes the rows' offsets.
     """
 
     def __init__(
