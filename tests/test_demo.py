@@ -18,10 +18,10 @@ def test_the_demo_on_a_sample(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["fair_mapie"])
     demo.main()
     out, err = capsys.readouterr()
-    assert "19/19" in err
-    rows = dict(re.findall(r"^(\w.*?) +([\d.]+) +[\d.]+ +[\d.]+ +[-+]\d+%", out, re.M))
-    assert list(rows) == list(demo.METHODS)
-    assert min(map(float, rows.values())) > 0.9 - coverage_margin(0.9, 250, 3000)
-    assert re.search("Chosen: (.*)", out)[1] in rows
+    assert "16/16" in err
+    rows = re.findall(r"^(\w.*?) +([\d.]+)(?: +[\d.]+){6}$", out, re.M)
+    names, coverages = zip(*rows, strict=True)
+    assert list(names) == [*demo.METHODS, *demo.FOREST_METHODS]
+    assert min(map(float, coverages)) > 0.9 - coverage_margin(0.9, 250, 1000)
+    assert re.search("Chosen: (.*)", out)[1] in demo.METHODS
     assert re.search(r"Female +\d.*\nMale +\d", out)
-    assert re.findall(r"Gap by (\w+): from \d", out) == ["sex", "race", "age"]

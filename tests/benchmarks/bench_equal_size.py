@@ -1,6 +1,6 @@
 """What each way to equalize set sizes costs and leaves, with three attributes.
 
-Run with ``python -m tests.benchmarks.bench_equal_size [seed ...]``.
+Run with ``python -m tests.benchmarks.bench_equal_size [n_splits]``.
 """
 
 import sys
@@ -8,28 +8,47 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.model_selection import train_test_split
+from scipy.stats import entropy
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from xgboost import XGBClassifier
 
 from fair_mapie.conformity_scores import TopK
+from fair_mapie.metrics import typical_set_size
 from fair_mapie.partitions import ByGroup, EqualSetSize
-from tests.benchmarks.tasks import MODEL, load_tasks
+from tests.benchmarks import tasks
 from tests.benchmarks.timing import show
 from tests.helpers import calibrate, covered
 
-N_SPLITS = 20
 APART, BLIND = {"intersect": False}, {"intersect": False, "blind": True}
 METHODS = {
     "Marginal": {},
-    "ByGroup": {"partition": ByGroup(**APART)},
-    "ByGroup, blind": {"partition": ByGroup(**BLIND)},
-    "Backward": {"partition": "backward"},
-    "Randomized top-k": {"conformity_score": TopK(randomized=True)},
     "Equal, marginal": {"partition": EqualSetSize("marginal", **APART)},
+    "Equal, marginal, blind": {"partition": EqualSetSize("marginal", **BLIND)},
     "Equal, per group": {"partition": EqualSetSize(**APART)},
-    "Blind, marginal": {"partition": EqualSetSize("marginal", **BLIND)},
-    "Blind, per group": {"partition": EqualSetSize(**BLIND)},
+    "Equal, per group, blind": {"partition": EqualSetSize(**BLIND)},
+    "ByGroup": {"partition": ByGroup(**APART)},
+    "Randomized top-k": {"conformity_score": TopK(randomized=True)},
 }
+RECALIBRATED = {
+    "Marginal, as it is": {},
+    "Marginal": {"recalibrate": True},
+    "Equal, marginal, blind": {
+        "recalibrate": True,
+        "partition": EqualSetSize("marginal", **BLIND),
+    },
+}
+FOREST = RandomForestClassifier(random_state=0)
+CASES = [
+    (tasks.adult, tasks.BOOSTING, METHODS),
+    (tasks.acs, tasks.BOOSTING, METHODS),
+    (tasks.occupations, LogisticRegression(max_iter=60), METHODS),
+    (tasks.adult, FOREST, RECALIBRATED),
+    (tasks.acs, FOREST, RECALIBRATED),
+    (tasks.occupations, FOREST, RECALIBRATED),
+    (tasks.adult, XGBClassifier(), RECALIBRATED),
+    (tasks.acs, XGBClassifier(), RECALIBRATED),
+]
 
 
 def largest_gap(sizes):
@@ -37,54 +56,57 @@ def largest_gap(sizes):
     return (by_attribute.max() - by_attribute.min()).max()
 
 
-def run_splits(proba, y, attributes, params, seed):
-    """Return each group's size and coverage in each split, and the sizes' moments."""
-    rng, by_group, overall = np.random.default_rng(seed), [], []
-    for split in range(N_SPLITS):
-        old, new = np.array_split(rng.permutation(len(y)), 2)
+def judge(mask, proba, y, attributes):
+    """Return one split's figures for all rows, and for each group."""
+    rows = pd.DataFrame({"size": mask.sum(axis=1), "hit": covered(mask, y)})
+    difficulty = pd.Series(entropy(proba, axis=1)).rank(method="first", pct=True)
+    overall = {
+        "coverage": rows["hit"].mean(),
+        "mean size": rows["size"].mean(),
+        "typical": typical_set_size(y, mask, labels=range(mask.shape[1])),
+        "easy": rows["size"][difficulty <= 0.2].mean(),
+        "hard": rows["hit"][difficulty > 0.8].mean(),
+    }
+    by_group = {
+        name: rows.groupby(column.to_numpy()).mean()
+        for name, column in attributes.items()
+    }
+    return overall, pd.concat(by_group)
+
+
+def run_splits(proba, y, attributes, settings, n_splits):
+    overall, by_group = [], []
+    for seed, old, new in tasks.halves(len(y), n_splits):
         clf = calibrate(
-            proba[old], y[old], attributes.iloc[old], random_state=split, **params
+            proba[old],
+            y[old],
+            attributes.iloc[old],
+            meta=True,
+            random_state=seed,
+            **{"recalibrate": False} | settings,
         )
-        own = attributes.iloc[new].reset_index(drop=True)
+        own = attributes.iloc[new]
         mask = clf.predict_mask(proba[new], sensitive_features=own)
-        rows = pd.DataFrame({"size": mask.sum(axis=1), "hit": covered(mask, y[new])})
-        by_group.append(
-            pd.concat({a: rows.groupby(own[a], observed=True).mean() for a in own})
-        )
-        expected = getattr(clf.partition_, "expected_gap_", [np.nan])[0]
-        overall.append([rows["size"].mean(), rows["size"].std(), expected])
-    return pd.concat(by_group, axis=1), np.mean(overall, axis=0)
-
-
-def compare(X, y, attributes, seed):
-    train, rest = train_test_split(
-        y.index, train_size=0.4, stratify=y, random_state=seed
-    )
-    model = clone(MODEL).fit(X.loc[train], y[train])
-    proba, y = model.predict_proba(X.loc[rest]), model.classes_.searchsorted(y[rest])
-    baseline = None
-    for name, params in METHODS.items():
-        table, (size, spread, expected) = run_splits(
-            proba, y, attributes.loc[rest], params, seed
-        )
-        baseline = baseline or size
-        worst = table["hit"].mean(axis=1).argmin()
-        yield {
-            "method": name,
-            "size": size,
-            "extra %": 100 * (size / baseline - 1),
-            "size sd": spread,
-            "gap": largest_gap(table["size"]).mean(),
-            "expected": expected,
-            "lasting gap": largest_gap(table["size"].mean(axis=1)),
-            "worst group": table["hit"].iloc[worst].mean(),
-            "its se": table["hit"].iloc[worst].sem(),
-        }
+        figures, groups = judge(mask, proba[new], y[new], own)
+        figures["gap in one split"] = largest_gap(groups["size"])
+        figures["expected"] = getattr(clf.partition_, "expected_gap_", [np.nan])[0]
+        overall.append(figures)
+        by_group.append(groups)
+    means = sum(by_group) / n_splits
+    return {
+        "gap": largest_gap(means["size"]),
+        **pd.DataFrame(overall).mean(),
+        "worst group": means["hit"].min(),
+    }
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for name, task in load_tasks().items():
-        for seed in map(int, sys.argv[1:] or [0]):
-            print(f"{name}, seed {seed}")
-            show(compare(*task, seed))
+    n_splits = int(sys.argv[1]) if sys.argv[1:] else 10
+    for task, model, methods in CASES:
+        print(task.__name__, type(model).__name__)
+        rows = tasks.held_out(task, model)
+        show(
+            {"method": name, **run_splits(*rows, settings, n_splits)}
+            for name, settings in methods.items()
+        )

@@ -18,7 +18,7 @@ from sklearn.preprocessing import scale
 
 from fair_mapie import FairConformalClassifier
 from fair_mapie.partitions import ByGroup, EqualSetSize
-from tests.benchmarks.tasks import load_tasks
+from tests.benchmarks.tasks import acs, adult
 from tests.benchmarks.timing import best_time, show
 from tests.helpers import PARTITIONS
 
@@ -35,7 +35,8 @@ METHODS = {name: name for name in PARTITIONS} | {
 
 
 def tasks():
-    for name, (X, y, attributes) in load_tasks().items():
+    for name, task in {"ACS": acs, "Adult": adult}.items():
+        X, y, attributes = task()
         X = scale(pd.get_dummies(X.fillna(X.median(numeric_only=True)), dtype=float))
         common = (y.map(y.value_counts()) > 100).to_numpy()
         codes = pd.factorize(y[common], sort=True)[0]

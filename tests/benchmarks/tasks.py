@@ -1,36 +1,78 @@
-"""The two census tasks, for a model that sees no protected attribute."""
+"""The census tasks, for a model that sees no protected attribute."""
 
 import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from fair_mapie.datasets import load_adult_occupation
 
-MODEL = HistGradientBoostingClassifier(
-    max_iter=40, max_depth=4, l2_regularization=10, random_state=0
+N_TRAIN = 15_000
+BOOSTING = HistGradientBoostingClassifier(
+    max_iter=40, max_depth=4, l2_regularization=10, early_stopping=False
 )
+
+
+def read(name, **options):
+    """Read a file that isn't shipped."""
+    return pd.read_csv(Path(os.environ["FAIR_MAPIE_TEST_DATA"]) / name, **options)
 
 
 def age_bands(age):
     return pd.cut(age, [0, 29, 49, 200], labels=["<30", "30-49", "50+"])
 
 
-def load_tasks():
-    """Return X, y and the attributes of each task. ACS is in FAIR_MAPIE_TEST_DATA."""
-    adult = load_adult_occupation()
-    attributes = adult.sensitive_features.assign(age=age_bands(adult.data["age"]))
-    path = Path(os.environ["FAIR_MAPIE_TEST_DATA"]) / "acs_nist_income.csv.gz"
-    acs = pd.read_csv(path, dtype={"PUMA": "category"})
-    bracket, race = acs.pop("income_bracket"), acs.pop("race_group")
-    return {
-        "ACS": (
-            acs.drop(columns=["SEX", "RAC1P", "HISP", "AGEP"]),
-            bracket,
-            pd.DataFrame(
-                {"sex": acs["SEX"], "race": race, "age": age_bands(acs["AGEP"])}
-            ),
-        ),
-        "Adult": (adult.data.drop(columns=list(attributes)), adult.target, attributes),
-    }
+def merge_others(values, kept):
+    return values.astype(str).where(values.isin(kept), "other")
+
+
+def adult():
+    """14 occupations. Each task is X, y and the attributes."""
+    data = load_adult_occupation()
+    attributes = data.sensitive_features.assign(age=age_bands(data.data["age"]))
+    return data.data.drop(columns=list(attributes)), data.target, attributes
+
+
+def acs():
+    """Ten income brackets."""
+    X = read("acs_nist_income.csv.gz", dtype={"PUMA": "category"})
+    y = X.pop("income_bracket")
+    attributes = pd.DataFrame(
+        {"sex": X.pop("SEX"), "race": X.pop("race_group"), "age": X.pop("AGEP")}
+    )
+    attributes["age"] = age_bands(attributes["age"])
+    return X.drop(columns=["RAC1P", "HISP"]), y, attributes
+
+
+def occupations():
+    """100 occupations, from features that are all categories."""
+    X = read("acs_occupations.csv.gz")
+    y = X.pop("occupation")
+    race = merge_others(X.pop("race"), ["white", "black", "asian"])
+    age = age_bands(X.pop("age"))
+    attributes = pd.DataFrame({"sex": X.pop("sex"), "race": race, "age": age})
+    X["salary"] = (X["salary"] // 10_000).clip(0, 15)
+    X["hours_worked"] //= 8
+    return X.astype(str), y, attributes
+
+
+def held_out(task, model):
+    """Train a model, and return the other rows' probabilities, labels and groups."""
+    X, y, attributes = task()
+    X = pd.get_dummies(X, dtype=np.float32)
+    X = X.fillna(X.median()).to_numpy(np.float32)
+    _, y = np.unique(y, return_inverse=True)
+    order = np.random.default_rng(0).permutation(len(y))
+    train, rest = order[:N_TRAIN], order[N_TRAIN:]
+    proba = clone(model).fit(X[train], y[train]).predict_proba(X[rest])
+    return proba, y[rest], attributes.iloc[rest].reset_index(drop=True)
+
+
+def halves(n_rows, n_splits):
+    """Yield a seed, the rows that calibrate and the rows that test."""
+    for seed in range(n_splits):
+        order = np.random.default_rng(seed).permutation(n_rows)
+        yield seed, *np.array_split(order, 2)
