@@ -33,7 +33,6 @@ class RemainingGap:
         self._groups = groups = GroupMeans(calibration, rows)
         sizes, plain = _measure(rule, calibration, rows)
         self._mean_size = sizes.mean(axis=1)
-        self._plain_gap = groups.gap(groups.of(plain.T).T)
 
         shape = len(calibration.levels), len(calibration.group_keys)
         self._means = groups.of(sizes.T).T
@@ -44,11 +43,17 @@ class RemainingGap:
         luck = np.array([groups.chance_deviations(own) for own in plain])
         doubts = np.array([groups.doubts(own) for own in plain])
 
-        # A new batch as large as this one has a whole sampling error. The true means
-        # are uncertain by a part of another.
-        spread = self._errors * np.sqrt(1 + (1 - doubts))
-        noise = calibration.rng.normal(size=(_N_DRAWS, *spread.shape))
-        self.expected = groups.gap(self._means - luck + spread * noise).mean(axis=0)
+        # The true means are uncertain by a part of a sampling error. A new batch as
+        # large as this one adds a whole one.
+        noise = self._errors * calibration.rng.normal(size=(_N_DRAWS, *doubts.shape))
+        to_true = np.sqrt(1 - doubts) * noise - luck
+        to_new_batch = np.sqrt(2 - doubts) * noise - luck
+        self.expected = groups.gap(self._means + to_new_batch).mean(axis=0)
+
+        # The warning compares true gaps, since a batch's noise would blur both.
+        plain_means = groups.of(plain.T).T
+        self._true_gap = groups.gap(self._means + to_true).mean(axis=0)
+        self._plain_gap = groups.gap(plain_means + to_true).mean(axis=0)
 
     def warn(self, partition: object, max_gap: float, per_group: bool) -> None:
         """Warn if the rule widens the gap of one threshold for all, or leaves most."""
@@ -56,16 +61,17 @@ class RemainingGap:
         before = self._plain_gap
         # A group that must be covered can widen the gap however few its rows are, and
         # so also by the error in its size. Otherwise only a gap beyond doubt counts.
-        widens = per_group & (self.expected > np.maximum(before, max_gap) + negligible)
+        widens = per_group & (self._true_gap > np.maximum(before, max_gap) + negligible)
         stays = self._shown_gap() > np.maximum(before / 2, max_gap + _NEGLIGIBLE)
         if not (widens | stays).any():
             return
         level = np.flatnonzero(widens | stays)[-1]
         cause = self._why_it_widens(level) if widens[level] else self._why_it_stays()
         warnings.warn(
-            f"{partition!r} expects to leave a gap of {self.expected[level]:.2f} "
-            f"labels at level {self._calibration.levels[level]}, where one threshold "
-            f"for all leaves {before[level]:.2f}. {cause}",
+            f"{partition!r} expects to leave a lasting gap of "
+            f"{self._true_gap[level]:.2f} labels at level "
+            f"{self._calibration.levels[level]}, where one threshold for all leaves "
+            f"{before[level]:.2f}. {cause}",
             SizeGapWarning,
             stacklevel=2,
         )
