@@ -102,7 +102,7 @@ def run_splits(proba, y, attributes, settings, n_splits):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    n_splits = int(sys.argv[1]) if sys.argv[1:] else 10
+    n_splits = int(sys.argv[1]) if sys.argv[1:] else 40
     for task, model, methods in CASES:
         print(task.__name__, type(model).__name__)
         rows = tasks.held_out(task, model)
