@@ -2,6 +2,7 @@
 
 __all__ = [
     "CoarseProbabilitiesWarning",
+    "DeferralWarning",
     "SizeCapWarning",
     "SizeGapWarning",
     "SmallCellWarning",
@@ -72,4 +73,16 @@ class UnevenRowsWarning(UserWarning):
     >>> from fair_mapie.exceptions import UnevenRowsWarning
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("error", UnevenRowsWarning)
+    """
+
+
+class DeferralWarning(UserWarning):
+    """``DecideOrDefer`` can't show that a label keeps its cap, and never decides it.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from fair_mapie.exceptions import DeferralWarning
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", DeferralWarning)
     """

@@ -1,5 +1,6 @@
 """The one route to thresholds, for both estimators and for `compare_partitions`."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from fair_mapie._estimators.diagnostics import warn_of_coarse_probabilities
 from fair_mapie._estimators.recalibrate import Recalibrated, recalibrate_rows
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import Settings
-from fair_mapie._inputs import check_classes, make_generator
+from fair_mapie._inputs import check_classes, make_generator, to_list
 from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._inputs.people import count_people
 from fair_mapie._models.recalibration import Recalibration
@@ -22,6 +23,7 @@ from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.conformity_scores._checks import check_score
 from fair_mapie.conformity_scores._resolve import apply_score_params, resolve_score
 from fair_mapie.partitions import BasePartition
+from fair_mapie.partitions._base import pose
 from fair_mapie.partitions._resolve import resolve_partition
 
 
@@ -90,11 +92,11 @@ def check_problem(settings: Settings, sample: Sample) -> GroupIndex | None:
 
     Return the groups that were checked, if there are any.
     """
-    index, n_groups = None, 1
+    index, groups = None, ["all"]
     if sample.attributes is not None:
         index = GroupIndex.of(sample.attributes, settings.partition)
-        n_groups = len(index.keys)
-    settings.partition.check_settings(len(sample.classes), n_groups)
+        groups = index.keys
+    pose(copy(settings.partition), to_list(sample.classes), groups, settings.levels)
     # A score checks its settings when it is fitted.
     resolve_score(settings.score).fit(sample.ordered_classes, 0)
 

@@ -9,6 +9,7 @@ from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._by_group import ByGroup
 from fair_mapie.partitions._by_label import ByGroupAndLabel, ByLabel
 from fair_mapie.partitions._clustered import GroupClustered, LabelClustered
+from fair_mapie.partitions._decide.partition import DecideOrDefer
 from fair_mapie.partitions._equal_size.partition import EqualSetSize
 from fair_mapie.partitions._marginal import Marginal
 
@@ -19,6 +20,7 @@ __all__ = [
     "ByGroupAndLabel",
     "ByLabel",
     "Calibration",
+    "DecideOrDefer",
     "EqualSetSize",
     "GroupClustered",
     "LabelClustered",

@@ -76,6 +76,10 @@ class BasePartition(BaseEstimator, ABC):
 
     uses_groups: ClassVar[bool] = False
 
+    classes_: list[Any]
+    groups_: list[Any]
+    levels_: Floats
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         for name in _NEVER_CALLED:
@@ -116,6 +120,8 @@ class BasePartition(BaseEstimator, ABC):
 
     def check_settings(self, n_classes: int, n_groups: int) -> None:
         """Refuse what can't work, before a model trains.
+
+        `classes_`, `groups_` and `levels_` are set by then.
 
         Parameters
         ----------
@@ -202,10 +208,7 @@ class BasePartition(BaseEstimator, ABC):
         self : object
             The fitted partition.
         """
-        self.check_settings(len(calibration.classes), len(calibration.group_keys))
-        self.classes_ = calibration.classes
-        self.groups_ = calibration.group_keys
-        self.levels_ = calibration.levels
+        pose(self, calibration.classes, calibration.group_keys, calibration.levels)
         self.coverage_ = calibration.levels
 
         self.rule_, table = self._calibrate(calibration)
@@ -319,6 +322,16 @@ class BasePartition(BaseEstimator, ABC):
     def _is_proved_across_folds(self) -> bool:
         """Tell whether cross-conformal theory applies: no cell depends on a model."""
         return False
+
+
+def pose(
+    partition: BasePartition, classes: list[Any], groups: list[Any], levels: Floats
+) -> None:
+    """Tell a partition its problem, and let it refuse."""
+    partition.classes_ = classes
+    partition.groups_ = groups
+    partition.levels_ = levels
+    partition.check_settings(len(classes), len(groups))
 
 
 def is_blind(partition: BasePartition) -> bool:

@@ -8,6 +8,7 @@ from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._by_group import ByGroup
 from fair_mapie.partitions._by_label import ByGroupAndLabel, ByLabel
 from fair_mapie.partitions._clustered import GroupClustered, LabelClustered
+from fair_mapie.partitions._decide.partition import DecideOrDefer
 from fair_mapie.partitions._equal_size.partition import EqualSetSize
 from fair_mapie.partitions._marginal import Marginal
 
@@ -20,6 +21,7 @@ _ALIASES: dict[str, type[BasePartition]] = {
     "group_clustered": GroupClustered,
     "backward": Backward,
     "equal_set_size": EqualSetSize,
+    "decide_or_defer": DecideOrDefer,
 }
 
 

@@ -59,6 +59,24 @@ def occupations():
     return X.astype(str), y, attributes
 
 
+def adult_income():
+    """Whether someone earns over $50,000."""
+    X, occupation, attributes = adult()
+    y = X.pop("salary") == ">50K"
+    attributes["race"] = merge_others(attributes["race"], ["White", "Black"])
+    return X.assign(occupation=occupation), y, attributes
+
+
+def hmda():
+    """Whether a mortgage is high-priced."""
+    X = read("hmda_2018.csv.gz")
+    X = X[X["sex"].notna() & X["race"].isin(["white", "black", "asian"])]
+    attributes = X[["sex", "race"]]
+    y = X["high_priced"] == 1
+    features = X.drop(columns=["high_priced", "race", "ethnicity", "sex", "age"])
+    return features, y, attributes
+
+
 def held_out(task, model):
     """Train a model, and return the other rows' probabilities, labels and groups."""
     X, y, attributes = task()

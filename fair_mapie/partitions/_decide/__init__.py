@@ -1,0 +1,1 @@
+"""`DecideOrDefer`: thresholds that cap the errors of automatic decisions."""

@@ -1,0 +1,92 @@
+"""The decisions that a model would make, counted at each threshold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fair_mapie._core.ranks import sort_by_cell
+from fair_mapie._core.transform import ROUNDING, Transform
+from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie.conformity_scores._ranking import round_off_noise
+
+# In simulations, a finer grid decided no more cases.
+_N_THRESHOLDS = 200
+
+
+def top_labels(proba: Floats) -> Ints:
+    """Return each row's most probable label; of several that tie, the first."""
+    return round_off_noise(proba).argmax(axis=1)
+
+
+class Confidence(Transform):
+    """z is the top label's probability, for all the other labels.
+
+    So they enter the set together, when that probability is below the threshold. The
+    top label is always in the set.
+    """
+
+    def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
+        top = np.arange(len(proba)), top_labels(proba)
+        z = np.repeat(proba[top][:, None], proba.shape[1], axis=1)
+        z[top] = -np.inf
+        return z
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What each of some falling thresholds decides in each group."""
+
+    thresholds: Floats
+    # These have shape (n_groups, n_thresholds).
+    decided: Floats
+    wrong: Floats
+    # The number of wrong decisions that the probabilities themselves predict.
+    predicted: Floats
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Independent rows, each with its top label's probability."""
+
+    confidence: Floats
+    is_wrong: Bools
+    # Of shape (n_rows, n_attributes).
+    groups: Ints
+    n_groups: int
+
+    def by_label(self, labels: Ints, n_classes: int) -> list["Cases"]:
+        """Sort the rows by their top labels."""
+        ends = np.bincount(labels, minlength=n_classes).cumsum()
+        parts = np.split(sort_by_cell(labels, n_classes), ends[:-1])
+        return [self._take(rows) for rows in parts]
+
+    def choose_thresholds(self) -> Floats:
+        """Return falling thresholds that part the rows evenly. The last decides all."""
+        ordered = np.sort(self.confidence)
+        places = np.arange(_N_THRESHOLDS) * len(ordered) // _N_THRESHOLDS
+        quantiles = ordered[places] if len(ordered) else ordered
+        return np.unique(np.append(quantiles, 0))[::-1]
+
+    def tally(self, thresholds: Floats) -> Tally:
+        """Count the rows that reach each threshold, up to rounding."""
+        n_reached = np.searchsorted(thresholds[::-1] - ROUNDING, self.confidence)
+        # Each row counts at the first threshold that it reaches, and at all later ones.
+        first = len(thresholds) - n_reached
+        bins = self.groups * len(thresholds) + first[:, None]
+
+        def add_up(weights: Floats | Bools | None) -> Floats:
+            sums = np.zeros(self.n_groups * len(thresholds))
+            for column in bins.T:
+                sums += np.bincount(column, weights, len(sums))
+            return sums.reshape(self.n_groups, -1).cumsum(axis=1)
+
+        return Tally(
+            thresholds=thresholds,
+            decided=add_up(None),
+            wrong=add_up(self.is_wrong),
+            predicted=add_up(1 - self.confidence),
+        )
+
+    def _take(self, rows: Ints) -> "Cases":
+        groups = self.groups.take(rows, axis=0)
+        return Cases(self.confidence[rows], self.is_wrong[rows], groups, self.n_groups)
