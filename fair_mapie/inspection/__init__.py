@@ -3,6 +3,7 @@
 # Each of these uses only those before it: _statistics, _plots, _report, _audit.
 from fair_mapie.inspection._audit import Audit, audit
 from fair_mapie.inspection._plots.decomposition import GapDecompositionDisplay
+from fair_mapie.inspection._plots.deferral import DeferralDisplay
 from fair_mapie.inspection._plots.groups import GroupMetricsDisplay
 from fair_mapie.inspection._plots.labels import LabelMetricsDisplay
 from fair_mapie.inspection._plots.set_sizes import SetSizeDistributionDisplay
@@ -14,6 +15,7 @@ from fair_mapie.inspection._statistics.decomposition import (
 
 __all__ = [
     "Audit",
+    "DeferralDisplay",
     "GapDecomposition",
     "GapDecompositionDisplay",
     "GroupMetricsDisplay",

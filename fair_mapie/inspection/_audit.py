@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -11,23 +12,26 @@ from fair_mapie._inputs import preview
 from fair_mapie._typing import Data
 from fair_mapie.inspection._report.page import as_page
 from fair_mapie.inspection._report.reading import write_reading
+from fair_mapie.inspection._report.record import Record
 from fair_mapie.inspection._report.rendering import as_fragment, as_text
-from fair_mapie.inspection._report.tables import TextTable, gap_table, group_table
+from fair_mapie.inspection._report.tables import main_tables
 from fair_mapie.inspection._statistics.breakdown import Breakdown
-from fair_mapie.inspection._statistics.gaps import find_gaps
-from fair_mapie.inspection._statistics.rows import AuditRows
+from fair_mapie.inspection._statistics.checks import Checker, Verdict
+from fair_mapie.inspection._statistics.decisions import DecisionBreakdown
+from fair_mapie.inspection._statistics.gaps import Breakdowns, find_gaps
+from fair_mapie.inspection._statistics.rows import (
+    DECISION_LEVEL,
+    LABEL_LEVEL,
+    AuditRows,
+)
 from fair_mapie.inspection._statistics.tables import (
     GapTables,
     tabulate,
     tabulate_checks,
+    tabulate_decisions,
     tabulate_sizes,
 )
-from fair_mapie.inspection._statistics.targets import (
-    Verdict,
-    check_gap,
-    check_level,
-    read_targets,
-)
+from fair_mapie.inspection._statistics.targets import read_targets
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +41,7 @@ class Audit:
     Attributes
     ----------
     reading : list of str
-        The findings in sentences, the worst first.
+        The findings in sentences, with what matters most first.
     by_group : DataFrame
         A row for each group. The columns are ``count``, ``people`` (given `groups`),
         ``coverage``, ``mean_set_size``, ``singleton_rate`` and ``singleton_error``
@@ -46,25 +50,35 @@ class Audit:
         are taken apart, and any control features.
     by_label : DataFrame or None
         The same for each true label and group that have rows; None without `y_true`.
+    by_decision : DataFrame
+        A row for each label and group. A set of just one label decides for that label.
+        The columns are ``count`` (of such decisions), ``decision_rate`` (their share of
+        the group) and, given `y_true`, ``decision_error`` (the share of them that are
+        wrong; NaN if there are none). Both shares have ``_ci_low`` and ``_ci_high``.
     overall : Series
-        The same for all rows.
-    gaps : DataFrame of shape (6, 7)
+        The figures of `by_group`, for all rows.
+    gaps : DataFrame of shape (8, 7)
         Rows ``set_size``, ``coverage``, ``singleton_rate``, ``label_coverage``,
-        ``singleton_error`` and ``label_set_size``; without `y_true`, only the first and
-        third. A ``label_`` gap is the largest within a true label. A row is NaN if no
-        two groups can be compared. Columns ``difference`` (highest group minus lowest),
-        ``ci_low``, ``ci_high``, ``p_value`` (at least 1e-16), ``lowest_group``,
-        ``highest_group``, and ``clearest_pair``: the higher and the lower group between
-        which the evidence is strongest. Groups are keys of `by_group` or `by_label`.
+        ``singleton_error``, ``label_set_size``, ``decision_rate`` and
+        ``decision_error``; without `y_true`, only ``set_size`` and the two rates. A
+        ``label_`` gap is the largest within a true label, and a ``decision_`` gap for
+        a decided one. A row is NaN if no two groups can be compared. Columns
+        ``difference`` (highest group minus lowest), ``ci_low``, ``ci_high``,
+        ``p_value`` (at least 1e-16), ``lowest_group``, ``highest_group``, and
+        ``clearest_pair``: the higher and the lower group between which the evidence is
+        strongest. Groups are keys of `by_group`, `by_label` or `by_decision`.
     gaps_by_attribute : DataFrame or None
         Each attribute's own gaps, if several are taken apart.
     size_counts : DataFrame of shape (n_groups, n_classes + 1)
         The number of sets of each size.
-    targets : DataFrame of shape (n_targets, 6)
-        A row ``confidence_level``, and one for each gap in `max_gap`. Columns
-        ``target``, ``value`` (for the level, of the group that decides the verdict),
+    targets : DataFrame of shape (n_targets, 9)
+        A row for each number among the targets: ``confidence_level``, a gap's name,
+        ``max_error``, or a gap's name with ``_ratio``. A label that was named follows
+        in brackets, as in ``max_error[approve]``. Columns ``target``, ``value``,
         ``ci_low``, ``ci_high``, ``verdict``, and ``rows_needed``: where undecided, how
-        many rows in all would decide if the figures stayed as they are.
+        many rows in all would decide if the figures stayed as they are. ``label``,
+        ``group`` and, for a gap or a ratio, ``other_group`` say where the verdict is
+        decided. For a level or a cap, ``value`` is that group's.
 
     Examples
     --------
@@ -77,11 +91,13 @@ class Audit:
     reading: list[str]
     by_group: pd.DataFrame
     by_label: pd.DataFrame | None
+    by_decision: pd.DataFrame
     overall: pd.Series
     gaps: pd.DataFrame
     gaps_by_attribute: pd.DataFrame | None
     size_counts: pd.DataFrame
     targets: pd.DataFrame
+    _record: Record
 
     @property
     def verdict(self) -> Verdict | None:
@@ -98,35 +114,46 @@ class Audit:
 
     @property
     def passed(self) -> bool | None:
-        """False if a target is shown to be missed; None without a target.
+        """True only if every target is shown to hold; None without a target.
 
-        True is no proof, since there may be too few rows: see `verdict`.
+        False may also mean that there are too few rows to tell: see `verdict`.
         """
         if self.verdict is None:
             return None
-        return self.verdict != "missed"
+        return self.verdict == "met"
 
-    def to_html(self, path: str | PathLike[str]) -> None:
-        """Write one self-contained page with the reading, the tables and the plots.
+    def to_html(
+        self,
+        path: str | PathLike[str],
+        *,
+        title: str | None = None,
+        estimator: Any = None,
+    ) -> None:
+        """Write one self-contained page that a review committee can print and file.
 
-        Of many groups or labels, it shows those that stand out most.
+        It opens with the verdict and the targets, and says what was audited and when.
+        The findings, plots and tables follow. Of many groups or labels, it shows those
+        that stand out most.
 
         Parameters
         ----------
         path : str or path
             The file to write. The plots need the ``plot`` extra.
+        title : str, default=None
+            The heading, as plain text. None gives "Audit of prediction sets".
+        estimator : estimator, default=None
+            The fitted estimator that made the sets, in any form that
+            :func:`~fair_mapie.predict_mask` takes. The page then records its model,
+            method, guarantee and thresholds.
         """
-        Path(path).write_text(as_page(self), encoding="utf-8")
+        page = as_page(self, self._record, title, estimator)
+        Path(path).write_text(page, encoding="utf-8")
 
     def __repr__(self) -> str:
-        return as_text(self.reading, self._text_tables())
+        return as_text(self.reading, main_tables(self))
 
     def _repr_html_(self) -> str:
-        return as_fragment(self.reading, self._text_tables())
-
-    def _text_tables(self) -> list[TextTable]:
-        gaps = gap_table(self.gaps, self.gaps_by_attribute)
-        return [group_table(self.by_group), gaps]
+        return as_fragment(self.reading, main_tables(self))
 
 
 def audit(
@@ -140,26 +167,29 @@ def audit(
     groups: Data = None,
     confidence_level: float | None = None,
     max_gap: float | Mapping[str, float] | None = None,
+    max_error: float | Mapping[Any, float] | None = None,
+    min_ratio: Mapping[Any, float] | None = None,
 ) -> Audit:
     """Find the gaps between groups that chance can't explain, and check targets.
 
     It compares coverage and set size, overall and within each true label, and the share
-    and the error of one-label sets. The largest mean minus the smallest is positive by
-    chance alone. So the gaps' intervals allow for all that is compared: they hold
-    together 95% of the time.
+    and the error of one-label sets, overall and for each label that they decide. The
+    largest mean minus the smallest is positive by chance alone. So the gaps' intervals
+    allow for all that is compared: they hold together 95% of the time.
 
     Parameters
     ----------
     y_true : array-like of shape (n_samples,) or None
         The true labels of rows that took no part in training or calibration. None,
-        while outcomes aren't known, audits the sizes alone.
+        while outcomes aren't known, audits the sizes and the rates of decisions.
     y_pred : array-like of shape (n_samples, n_classes)
         Sets from any library, in any form that
         :func:`~fair_mapie.metrics.coverage_score` takes, except Dask collections.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
         From 2 to 1,000 groups.
     labels : array-like of shape (n_classes,), default=None
-        The label of each column: the estimator's `classes_`.
+        The label of each column: the estimator's `classes_`. Tables and plots keep this
+        order, unless `y_true` is an ordered categorical, whose order they then take.
     intersect : bool, default=True
         Whether several columns mean their intersection. If False, each column is
         audited apart, and a gap is the largest of theirs.
@@ -174,6 +204,15 @@ def audit(
     max_gap : float or dict of str to float, default=None
         The accepted gap in mean set size, in labels. A dict sets it for any rows of
         `gaps`, as in ``{"set_size": 0.2, "label_coverage": 0.05}``.
+    max_error : float or dict of label to float, default=None
+        The accepted share of wrong decisions, for each label, in all rows and in each
+        whole group. A dict caps only the labels that it names. A group that never gets
+        a label meets that cap, if its rows show the rate to be below 1%.
+    min_ratio : dict, default=None
+        The accepted ratio of the lowest group's share to the highest group's, for any
+        rows of `gaps` that are shares. ``{"decision_rate": 0.8}`` is the four-fifths
+        rule for every label. A key such as ``("decision_rate", "approve")`` sets the
+        ratio for that label alone.
 
     Returns
     -------
@@ -192,37 +231,41 @@ def audit(
     Among cases with the true label "yes", the set leaves out the true label 100.0% of
     the time for "F", against 0.0% for "M". Allowing for chance, the gap is at least...
     """
-    limits = read_targets(confidence_level, max_gap, has_truth=y_true is not None)
     rows = AuditRows.read(
         y_true, y_pred, sensitive_features, labels, intersect, control_features, groups
     )
+    targets = read_targets(rows, confidence_level, max_gap, max_error, min_ratio)
 
     everyone = Breakdown.of_everyone(rows)
     by_group = Breakdown.of_attributes(rows)
     by_label = Breakdown.of_attributes(rows, by_label=True) if rows.has_truth else []
-    gaps = find_gaps(by_group, by_label)
+    by_decision = [DecisionBreakdown(breakdown) for breakdown in by_group]
+    breakdowns: Breakdowns = {
+        None: by_group,
+        LABEL_LEVEL: by_label,
+        DECISION_LEVEL: by_decision,
+    }
+    gaps = find_gaps(breakdowns, rows.has_truth)
     # Every cell has a mean size, so without this gap no two groups can be compared.
     if not gaps["set_size"]:
         raise ValueError(_why_no_gap(rows))
 
-    checks = []
-    if confidence_level is not None:
-        checks.append(check_level(confidence_level, everyone, rows))
-    for name, limit in limits.items():
-        checks.append(check_gap(name, limit, gaps[name], rows.n_rows))
-
+    checks = Checker(rows, everyone, by_group, gaps, targets).check_all()
     overall = tabulate([everyone]).iloc[0]
-    gap_tables = GapTables(by_group, by_label)
+    reading = write_reading(everyone, overall, by_group, gaps, checks)
+    gap_tables = GapTables(breakdowns)
     several_attributes = len(rows.attributes) > 1
     return Audit(
-        reading=write_reading(rows, overall, by_group, gaps, checks),
+        reading=reading.sentences,
         by_group=tabulate(by_group),
         by_label=tabulate(by_label) if rows.has_truth else None,
+        by_decision=tabulate_decisions(by_decision),
         overall=overall,
         gaps=gap_tables.overall(gaps),
         gaps_by_attribute=gap_tables.by_attribute(gaps) if several_attributes else None,
         size_counts=tabulate_sizes(by_group),
-        targets=tabulate_checks(checks),
+        targets=tabulate_checks(checks, rows.labels),
+        _record=Record.of(rows, reading),
     )
 
 

@@ -1,5 +1,7 @@
 """How often the audit's intervals hold, raise a false alarm, and find a gap.
 
+Also how often the verdict on a cap or a ratio is wrong.
+
 Run with ``python -m tests.benchmarks.bench_audit``.
 """
 
@@ -32,6 +34,13 @@ def validity():
         }
 
 
+def verdicts():
+    for counts, (n_rows, alike), gap in product(COUNTS[1:], PEOPLE[:2], [0, 0.2]):
+        population = Population(counts, 2, 0.9, gap, gap, n_rows, alike)
+        wrong = population.wrong_verdicts(N_RUNS).mean().add_prefix("wrong on ")
+        yield {"groups": counts, "rows a person": n_rows, "gap": gap, **wrong}
+
+
 def power():
     for coverage in [0.95, 0.9, 0.8]:
         population = Population([1000, 1000], 2, coverage, 0.1, 0, full_rate=0)
@@ -42,5 +51,5 @@ def power():
 
 
 if __name__ == "__main__":
-    for rows in (power(), validity()):
+    for rows in (power(), validity(), verdicts()):
         print(pd.DataFrame(rows).to_string(index=False), flush=True)

@@ -37,10 +37,19 @@ class Population:
         self.sizes *= 1 - self.full_rate
         self.sizes[..., -1] += self.full_rate
 
+    def true_decisions(self):
+        """Return the rate and the error of each group's decisions for each label."""
+        single = self.sizes[..., 0]
+        # A set of one label that misses holds the label after the true one.
+        wrong = np.roll(single * (1 - self.hits), 1, axis=1)
+        decided = single * self.hits + wrong
+        return decided / self.n_labels, wrong / decided
+
     def true_gaps(self):
         size = self.sizes @ np.arange(1, self.n_labels + 1)
         coverage = 1 - (1 - self.hits) * (1 - self.sizes[..., -1])
         single = self.sizes[..., 0]
+        rates, errors = self.true_decisions()
         values = {
             "set_size": size.mean(axis=1),
             "coverage": coverage.mean(axis=1),
@@ -48,6 +57,8 @@ class Population:
             "label_coverage": coverage,
             "singleton_error": np.average(1 - self.hits, axis=1, weights=single),
             "label_set_size": size,
+            "decision_rate": rates,
+            "decision_error": errors,
         }
         return pd.Series({k: np.ptp(v, axis=0).max() for k, v in values.items()})
 
@@ -78,3 +89,18 @@ class Population:
             for end in ("ci_low", "ci_high")
         )
         return ~(low.gt(truth + 1e-12) | high.lt(truth - 1e-12)), low > 0
+
+    def wrong_verdicts(self, n_runs):
+        """Return, for each run and target, if a limit right at the truth is decided.
+
+        "Missed" is then wrong, and "met" would be for a limit a hair stricter.
+        """
+        rates, errors = self.true_decisions()
+        ratios = rates.min(axis=0) / rates.max(axis=0)
+        targets = {
+            "max_error": errors.max(),
+            "min_ratio": {"decision_rate": min(ratios.min(), 0.999)},
+        }
+        rng = np.random.default_rng(0)
+        runs = [audit(**self.draw(rng), **targets).targets for _ in range(n_runs)]
+        return pd.DataFrame(run["verdict"] != "undecided" for run in runs)

@@ -121,7 +121,7 @@ def test_ordered_groups_keep_their_order(intersect):
 def test_without_labels_the_sizes_are_audited_alone():
     result = audit(None, MASK, sensitive_features=GROUPS, max_gap=0.01)
     full = audit(Y, MASK, sensitive_features=GROUPS)
-    assert result.gaps.index.tolist() == ["set_size", "singleton_rate"]
+    assert result.gaps.index.tolist() == ["set_size", "singleton_rate", "decision_rate"]
     assert result.by_label is None
     assert "coverage" not in result.by_group
     assert_allclose(result.by_group, full.by_group[result.by_group.columns])
@@ -149,7 +149,7 @@ def test_one_row_and_constant_sizes_prove_nothing():
 )
 def test_the_verdict_on_a_level(groups, verdict, words):
     result = audit(**hits_of(**groups), confidence_level=0.9)
-    assert (result.verdict, result.passed) == (verdict, verdict != "missed")
+    assert (result.verdict, result.passed) == (verdict, verdict == "met")
     assert re.search(words, " ".join(result.reading))
     assert np.isnan(result.targets.rows_needed.item()) == (verdict != "undecided")
 

@@ -125,7 +125,7 @@ def test_a_gaps_interval_is_that_of_trying_every_pair(seed):
     counts = rng.choice([2, 5, 20, 200, 900], size=2 if seed % 2 else 12)
     result = audit(**Population(counts + 6, 3, 0.8, 0.5 * (seed > 4)).draw(rng))
     cells = [own for _, own in result.by_label.groupby(level="true_label")]
-    n_comparisons = 6 * sum(len(own) * (len(own) - 1) / 2 for own in cells)
+    n_comparisons = 8 * sum(len(own) * (len(own) - 1) / 2 for own in cells)
 
     def bounds(row):
         test = stats.binomtest(round(row.coverage * row.count), row.count)

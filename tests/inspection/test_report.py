@@ -1,4 +1,6 @@
+import re
 from base64 import b64decode
+from datetime import date
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -6,8 +8,20 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import NotFittedError
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
+import fair_mapie
+from fair_mapie import (
+    FairConformalClassifier,
+    FairSplitConformalClassifier,
+    PrecomputedProbabilities,
+    predict_mask,
+)
 from fair_mapie.inspection import audit
+from fair_mapie.partitions import ByGroup
 from tests.helpers import draw
 from tests.inspection.simulation import Population
 
@@ -33,8 +47,8 @@ class Page(HTMLParser):
 
 @pytest.fixture
 def page_of(tmp_path):
-    def write(result):
-        result.to_html(tmp_path / "audit.html")
+    def write(result, **params):
+        result.to_html(tmp_path / "audit.html", **params)
         return Page((tmp_path / "audit.html").read_text(encoding="utf-8"))
 
     return write
@@ -72,11 +86,10 @@ def test_the_larger_harm_comes_first():
         *[(700, "M", "yes", {"yes"}), (300, "M", "yes", both), (300, "M", "no", both)],
         *[(1700, "M", "no", {"no"}), (150, "M", "no", {"yes"})],
     )
-    assert (
-        'decides nothing, 60.0% of the time for "F", against 30.0%' in result.reading[0]
-    )
+    assert '"yes" is wrong 17.6% of the time for "M", against 0.0%' in result.reading[0]
+    assert 'nothing, 60.0% of the time for "F", against 30.0%' in result.reading[1]
     assert 'wrong 5.9% of the time for "M", against 0.0%' in " ".join(
-        result.reading[1:]
+        result.reading[2:]
     )
 
 
@@ -106,7 +119,8 @@ def test_the_reading_names_the_pair_behind_the_evidence():
         *[(2, "C", 1, {1}), (1, "D", 1, {1}), (1, "D", 0, {1})],
     )
     assert result.gaps.loc["coverage", "highest_group"] == "C"
-    assert '15.0% of the time for "B", against 5.0% for "A"' in result.reading[0]
+    assert 'true label "0", the set holds it only 0.0%' in result.reading[0]
+    assert '15.0% of the time for "B", against 5.0% for "A"' in result.reading[1]
     assert result.reading[-1].startswith("2 of the 4 groups had fewer than 30 rows")
 
 
@@ -198,3 +212,83 @@ def test_the_page_opens_with_the_verdict(level, words, tmp_path):
     result.to_html(tmp_path / "audit.html")
     page = (tmp_path / "audit.html").read_text(encoding="utf-8")
     assert 0 < page.index(words) < page.index("Findings")
+
+
+@pytest.mark.parametrize("n_labels", [2, 14])
+def test_a_bound_that_rules_nothing_out_is_not_quoted(n_labels):
+    rows = Population([3, 3, 300], n_labels).draw(np.random.default_rng(0))
+    reading = " ".join(audit(**rows, max_gap={"label_set_size": 0.1}).reading)
+    assert "too few rows to tell how large" in reading
+    assert "is within the accepted 0.1 labels. " in reading
+    for number, unit in re.findall(r"([\d.]+) (labels|points) in", reading):
+        assert float(number) < (100 if unit == "points" else n_labels - 1)
+
+
+@pytest.mark.parametrize(
+    ("n_full", "ending"), [(4, '"c" and "d".'), (5, '"c" and 2 more groups.')]
+)
+def test_one_more_group_is_named_and_not_counted(n_full, ending):
+    full = [(40, group, 0, {0, 1}) for group in "abcde"[:n_full]]
+    assert sets_of(*full, (900, "z", 0, {0})).reading[-1].endswith(ending)
+
+
+def test_deferrals_among_many_labels_are_told_as_a_share():
+    every = set(range(5))
+    result = sets_of(
+        *[(400, "F", 0, every), (600, "F", 0, {0})],
+        *[(100, "M", 0, every), (900, "M", 0, {0})],
+    )
+    assert 'decides nothing, 40.0% of the time for "F", against 10' in result.reading[0]
+
+
+class WithOwnColumns(ByGroup):
+    def to_frame(self):
+        return pd.DataFrame({"label": ["<b>"], "bound": [0.04321], "n_wrong": [np.nan]})
+
+
+def test_the_page_records_the_audit_and_the_estimator_in_order(table, page_of):
+    X, y, _ = table
+    clf = FairConformalClassifier(
+        GaussianNB(), WithOwnColumns(), sensitive_columns="site", random_state=0
+    )
+    pipeline = make_pipeline(FunctionTransformer(), clf).fit(X, y)
+    first_day = date.today()
+    result = audit(
+        y,
+        predict_mask(pipeline, X),
+        sensitive_features=X["site"],
+        labels=clf.classes_,
+        confidence_level=0.5,
+        max_gap=0.01,
+    )
+    page = page_of(result, title="<script>Q3 & {x}", estimator=pipeline)
+    assert page.tags.isdisjoint(["script", "b"])
+    day = max(first_day, date.today(), key=lambda day: str(day) in page.text)
+    parts = [
+        *["<script>Q3 & {x}", "not passed", "Target missed", "Target met", "1,500"],
+        *['"ant", "bee"', "site (2 groups)", str(day), fair_mapie.__version__],
+        *["FunctionTransformer()", "GaussianNB()", "WithOwnColumns()"],
+        *[f"Guarantee{clf.guarantee_}", "labelboundn wrong<b>0.04321-", "Findings"],
+    ]
+    places = [page.text.index(part) for part in parts]
+    assert places == sorted(places)
+
+
+def test_every_one_of_many_thresholds_is_listed_at_the_end(page_of):
+    groups = np.arange(900) % 40
+    model = PrecomputedProbabilities(range(5))
+    clf = FairSplitConformalClassifier(model, 0.8, partition="by_group")
+    clf.conformalize(PROBA, Y, sensitive_features=groups)
+    page = page_of(audit(None, MASK, sensitive_features=GROUPS), estimator=clf)
+    appendix = page.text[page.text.index("How the audit is made") :]
+    assert all(f"{value:.6g}" in appendix for value in clf.partition_.thresholds_.flat)
+
+
+def test_an_estimator_that_cannot_have_made_the_sets_is_refused(table, tmp_path):
+    result = audit(Y, MASK, sensitive_features=GROUPS)
+    clf = FairConformalClassifier(GaussianNB())
+    with pytest.raises(NotFittedError):
+        result.to_html(tmp_path / "audit.html", estimator=clf)
+    with pytest.raises(ValueError, match="estimator that made the sets"):
+        result.to_html(tmp_path / "audit.html", estimator=clf.fit(*table[:2]))
+    assert not list(tmp_path.iterdir())

@@ -112,13 +112,15 @@ class LabelMetricsDisplay(ByGroupDisplay):
         return self
 
 
-def labels_and_groups(by_label: pd.DataFrame) -> tuple[Groups, Groups]:
-    """Split the index after the true label. The keys of both halves are tuples.
+def labels_and_groups(
+    table: pd.DataFrame, label_level: str = LABEL_LEVEL
+) -> tuple[Groups, Groups]:
+    """Split the index after the label. The keys of both halves are tuples.
 
     Any attribute and control features come first, so they go with the label.
     """
-    index = by_label.index
-    split = index.names.index(LABEL_LEVEL) + 1
+    index = table.index
+    split = index.names.index(label_level) + 1
     labels = _join_levels(index, range(split))
     groups = _join_levels(index, range(split, index.nlevels))
     return labels, groups

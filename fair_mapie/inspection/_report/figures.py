@@ -22,6 +22,8 @@ from fair_mapie.inspection._statistics.targets import LEVEL
 if TYPE_CHECKING:
     from fair_mapie.inspection._audit import Audit
 
+# More would not be legible on one printed page.
+_MAX_GROUPS = 20
 _MAX_LABELS = 15
 _MAX_ATTRIBUTES = 4
 
@@ -42,7 +44,7 @@ def _figures(audit: Audit) -> Iterator[tuple[str, Any]]:
     level = audit.targets["target"].get(LEVEL)
     group_scores = standing_out(audit.by_group)
 
-    groups, note = top_rows(audit.by_group, group_scores)
+    groups, note = top_rows(audit.by_group, group_scores, _MAX_GROUPS)
     group_display = GroupMetricsDisplay(groups).plot(confidence_level=level)
     yield f"Each group{note}", group_display.figure_
 
@@ -51,7 +53,7 @@ def _figures(audit: Audit) -> Iterator[tuple[str, Any]]:
         label_display = LabelMetricsDisplay(cells).plot(confidence_level=level)
         yield f"{title}{note}", label_display.figure_
 
-    size_counts, note = top_rows(audit.size_counts, group_scores)
+    size_counts, note = top_rows(audit.size_counts, group_scores, _MAX_GROUPS)
     size_display = SetSizeDistributionDisplay(size_counts).plot()
     yield f"Set sizes in each group{note}", size_display.figure_
 

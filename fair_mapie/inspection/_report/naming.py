@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from fair_mapie._inputs import Groups
 from fair_mapie._plotting import printable
-from fair_mapie.inspection._statistics.breakdown import Breakdown
+from fair_mapie.inspection._statistics.breakdown import Cell
+from fair_mapie.inspection._statistics.rows import LABEL_LEVEL
 
 GAP_TITLES = {
     "set_size": "set size",
@@ -13,34 +14,50 @@ GAP_TITLES = {
     "label_coverage": "coverage by true label",
     "singleton_error": "the error of one-label sets",
     "label_set_size": "set size by true label",
+    "decision_rate": "the rate of each decision",
+    "decision_error": "the error of each decision",
 }
 
 
-def name_group(breakdown: Breakdown, cell: int) -> str:
+def name_label(label: object) -> str:
+    """Quote a label."""
+    return f'"{printable(label)}"'
+
+
+def name_group(cell: Cell) -> str:
     """Name a cell's group, with its column if that could be one of several."""
-    several_attributes = len(breakdown.rows.attributes) > 1
-    return _quote(breakdown.group, cell, with_column=several_attributes)
+    if cell.is_everyone:
+        return "all rows"
+    several_attributes = len(cell.breakdown.rows.attributes) > 1
+    return _quote(cell.breakdown.group, cell.position, with_column=several_attributes)
 
 
-def name_group_and_control(breakdown: Breakdown, cell: int) -> str:
+def name_group_and_control(cell: Cell) -> str:
     """Name a cell's group, and its control features if there are any."""
-    group = name_group(breakdown, cell)
-    if breakdown.control is None:
+    group = name_group(cell)
+    control = cell.breakdown.control
+    if control is None:
         return group
-    return f"{group} with {_quote(breakdown.control, cell, with_column=True)}"
+    return f"{group} with {_quote(control, cell.position, with_column=True)}"
 
 
-def name_stratum(breakdown: Breakdown, cell: int) -> str:
+def name_stratum(cell: Cell) -> str:
     """Return the clause that opens a sentence about a cell; without strata, nothing."""
+    breakdown = cell.breakdown
     conditions = []
     if breakdown.control is not None:
-        conditions.append(_quote(breakdown.control, cell, with_column=True))
-    if breakdown.label is not None:
-        label = breakdown.label.keys[breakdown.label.codes[cell]]
-        conditions.append(f'the true label "{printable(label)}"')
+        conditions.append(_quote(breakdown.control, cell.position, with_column=True))
+    # A decided label is no condition on the cases: the sentence itself names it.
+    if breakdown.label is not None and breakdown.label.names == (LABEL_LEVEL,):
+        conditions.append(f"the true label {name_label(cell.label)}")
     if not conditions:
         return ""
     return f"among cases with {join_with_and(conditions)}, "
+
+
+def start_sentence(text: str) -> str:
+    """Raise the first letter. `capitalize` would put users' names in lower case."""
+    return text[0].upper() + text[1:]
 
 
 def join_with_and(items: Sequence[str]) -> str:

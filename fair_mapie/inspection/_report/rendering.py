@@ -4,7 +4,12 @@ import textwrap
 from collections.abc import Sequence
 from html import escape
 
+import pandas as pd
+
 from fair_mapie.inspection._report.tables import TextTable
+
+# The characters of the longest word that a table's cell keeps on one line.
+_LONGEST_WORD = 18
 
 
 def as_text(reading: Sequence[str], tables: Sequence[TextTable]) -> str:
@@ -39,12 +44,30 @@ def html_tables(tables: Sequence[TextTable], heading: str) -> str:
 
 
 def _html_table(table: TextTable, heading: str) -> str:
-    cells = table.cells.copy()
-    # A figure and its interval stay on one line; a table that is too wide scrolls.
+    return f"<{heading}>{escape(table.title)}</{heading}>{html_cells(table.cells)}"
+
+
+def html_cells(cells: pd.DataFrame) -> str:
+    """Return a frame of text as a table. On a narrow screen, it scrolls."""
+    # By hand, because `DataFrame.to_html` can't style a single cell.
+    head = "".join(_html_cell("th", name) for name in cells.columns)
     has_interval = cells.columns.str.endswith("[95%]")
-    for column in cells.columns[has_interval]:
-        cells[column] = cells[column].str.replace(" ", "\N{NO-BREAK SPACE}")
+    rows = []
+    for row in cells.itertuples(index=False):
+        texts = zip(row, has_interval, strict=True)
+        body = "".join(_html_cell("td", text, is_whole) for text, is_whole in texts)
+        rows.append(f"<tr>{body}</tr>")
     return (
-        f'<{heading}>{escape(table.title)}</{heading}><div style="overflow-x: auto">'
-        f"{cells.to_html(index=False, border=0, escape=True)}</div>"
+        f'<div class="scrolls" style="overflow-x: auto"><table><thead><tr>{head}</tr>'
+        f"</thead><tbody>{''.join(rows)}</tbody></table></div>"
     )
+
+
+def _html_cell(tag: str, text: str, is_whole: bool = False) -> str:
+    """Keep a figure with its interval, and break a long name that would not fit."""
+    style = ""
+    if is_whole:
+        style = ' style="white-space: nowrap"'
+    elif any(len(word) > _LONGEST_WORD for word in text.split()):
+        style = ' style="overflow-wrap: anywhere; min-width: 7em"'
+    return f"<{tag}{style}>{escape(text)}</{tag}>"

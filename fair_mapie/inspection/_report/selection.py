@@ -6,17 +6,18 @@ import pandas as pd
 from fair_mapie._typing import Bools, Floats, Ints
 
 MAX_ROWS = 30
+_FIGURES = ["coverage", "mean_set_size", "decision_rate", "decision_error"]
 
 
 def standing_out(table: pd.DataFrame, strata: Ints | None = None) -> Floats:
     """Score rows by how many margins they lie from the mean of their stratum.
 
-    A row's score is the larger of those for its coverage and its mean size.
+    A row's score is the largest of those for the figures that the table has.
     """
     if strata is None:
         strata = np.zeros(len(table), dtype=int)
     table = table.reset_index(drop=True)
-    columns = table.columns.intersection(["coverage", "mean_set_size"])
+    columns = table.columns.intersection(_FIGURES)
     scores = [_margins_from_the_mean(table, column, strata) for column in columns]
     return np.max(scores, axis=0)
 
@@ -24,6 +25,9 @@ def standing_out(table: pd.DataFrame, strata: Ints | None = None) -> Floats:
 def _margins_from_the_mean(table: pd.DataFrame, column: str, strata: Ints) -> pd.Series:
     means = table[column]
     counts = table["count"]
+    if column == "decision_rate":
+        # The rate is of the whole group. One without decisions has no known size here.
+        counts = counts / means
     stratum_totals = (counts * means).groupby(strata).transform("sum")
     stratum_counts = counts.groupby(strata).transform("sum")
     distances = stratum_totals / stratum_counts - means
@@ -36,13 +40,15 @@ def _margins_from_the_mean(table: pd.DataFrame, column: str, strata: Ints) -> pd
     return (distances / margins).abs().fillna(0)
 
 
-def top_rows(table: pd.DataFrame, scores: Floats) -> tuple[pd.DataFrame, str]:
+def top_rows(
+    table: pd.DataFrame, scores: Floats, n_rows: int = MAX_ROWS
+) -> tuple[pd.DataFrame, str]:
     """Keep the rows with the highest scores, in their order, and say so for a title."""
-    if len(table) <= MAX_ROWS:
+    if len(table) <= n_rows:
         return table, ""
     highest_first = np.argsort(-scores, kind="stable")
-    kept = np.sort(highest_first[:MAX_ROWS])
-    return table.iloc[kept], f": the {MAX_ROWS} of {len(table):,} that stand out most"
+    kept = np.sort(highest_first[:n_rows])
+    return table.iloc[kept], f": the {n_rows} of {len(table):,} that stand out most"
 
 
 def has_top_code(codes: Ints, scores: Floats, n_codes: int) -> Bools:

@@ -1,6 +1,8 @@
 """An audit's frames as tables of text, each with a title."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,12 +10,17 @@ import pandas as pd
 from fair_mapie._plotting import printable
 from fair_mapie.inspection._plots.labels import labels_and_groups
 from fair_mapie.inspection._report.selection import standing_out, top_rows
-from fair_mapie.inspection._statistics.rows import LABEL_LEVEL
+from fair_mapie.inspection._statistics.rows import DECISION_LEVEL, LABEL_LEVEL
+
+if TYPE_CHECKING:
+    from fair_mapie.inspection._audit import Audit
 
 # The heading of each column that is shown with its interval, and its decimals.
 _INTERVALS = {
     "coverage": ("coverage [95%]", 3),
     "mean_set_size": ("mean size [95%]", 2),
+    "decision_rate": ("share of group [95%]", 3),
+    "decision_error": ("wrong [95%]", 3),
 }
 _SHARES = {
     "singleton_rate": "one label",
@@ -28,6 +35,33 @@ class TextTable(NamedTuple):
 
     title: str
     cells: pd.DataFrame
+
+
+def main_tables(audit: Audit) -> list[TextTable]:
+    """Return the tables that go with the reading wherever it is shown."""
+    gaps = gap_table(audit.gaps, audit.gaps_by_attribute)
+    tables = [group_table(audit.by_group), gaps]
+    if is_about_decisions(audit):
+        tables.insert(0, decision_table(audit.by_decision))
+    return tables
+
+
+def is_about_decisions(audit: Audit) -> bool:
+    """Tell whether some sets decide, and none is a short list."""
+    n_sets = audit.size_counts.sum().to_numpy()
+    return bool(n_sets[1] > 0 and not n_sets[2:-1].any())
+
+
+def decision_table(by_decision: pd.DataFrame) -> TextTable:
+    """Return the table by decision and group, for the labels that are ever decided."""
+    labels, _ = labels_and_groups(by_decision, DECISION_LEVEL)
+    n_decisions = np.bincount(labels.codes, weights=by_decision["count"])
+    is_decided = n_decisions[labels.codes] > 0
+    table = by_decision[is_decided]
+    shown, note = top_rows(table, standing_out(table, labels.codes[is_decided]))
+    if not is_decided.all():
+        note += " (a label that is never decided is left out)"
+    return TextTable(f"By decision and group{note}", _format_cells(shown))
 
 
 def group_table(by_group: pd.DataFrame) -> TextTable:
@@ -63,7 +97,7 @@ def _format_cells(table: pd.DataFrame) -> pd.DataFrame:
         if name in table:
             figures = table[[name, f"{name}_ci_low", f"{name}_ci_high"]].to_numpy()
             columns[heading] = [
-                _format_interval(mean, low, high, digits) for mean, low, high in figures
+                format_interval(mean, low, high, digits) for mean, low, high in figures
             ]
     for name, heading in _SHARES.items():
         if name in table:
@@ -98,7 +132,7 @@ def _format_gap(gap: Any, has_attribute: bool) -> dict[str, str]:
     is_proven = gap.ci_low > 0
     return row | {
         "gap": name.replace("_", " "),
-        "largest [95%]": _format_interval(gap.difference, gap.ci_low, gap.ci_high, 3),
+        "largest [95%]": format_interval(gap.difference, gap.ci_low, gap.ci_high, 3),
         "p-value": "<0.001" if gap.p_value < 0.001 else f"{gap.p_value:.3f}",
         "clearly higher": printable(higher) if is_proven else "-",
         "than": printable(lower) if is_proven else "-",
@@ -109,5 +143,7 @@ def _format_share(share: float) -> str:
     return "-" if np.isnan(share) else f"{share:.3f}"
 
 
-def _format_interval(value: float, low: float, high: float, digits: int) -> str:
+def format_interval(value: float, low: float, high: float, digits: int) -> str:
+    if np.isnan(value):
+        return "-"
     return f"{value:.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]"

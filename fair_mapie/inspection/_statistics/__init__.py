@@ -5,9 +5,11 @@ The modules build on each other in this order:
 - `rows` reads the inputs.
 - `intervals` gives one cell's mean an interval.
 - `breakdown` divides the rows into cells, and estimates each cell's means.
+- `decisions` does so for the sets of one label, by that label.
 - `pairs` finds the two cells that differ most, and `gaps` bounds that difference.
-- `targets` holds the estimates and the gaps to what the user accepts.
+- `ratios` bounds the ratio of two cells' shares.
+- `targets` reads what the user accepts, and `checks` holds the figures to it.
 - `tables` puts all of these into frames.
 
-`decomposition` needs only the rows.
+`decomposition` and `deferral` need no gaps, and are no part of an audit.
 """

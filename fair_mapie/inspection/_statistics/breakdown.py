@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fair_mapie._inputs import Groups
-from fair_mapie._typing import Ints
+from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.inspection._statistics.intervals import (
     Estimates,
     Rates,
@@ -22,19 +25,78 @@ from fair_mapie.metrics._outcomes import Quantity
 MAX_GROUPS = 1_000
 
 
-class Breakdown:
-    """The cells of some groups, within each control stratum and, if asked, true label.
+class BaseBreakdown(ABC):
+    """Cells, in the order of their strata, and the estimates of their means.
 
     `group`, `control` and `label` say whose each cell is: they have a code for each
-    cell, not for each row. The last two are None if they don't divide the rows.
+    cell, not for each row. The last two are None if they don't divide the rows. Cells
+    are compared only if they agree in those two, and so in `strata`.
     """
 
-    def __init__(self, rows: AuditRows, groups: Groups, by_label: bool = False) -> None:
+    group: Groups
+    strata: Ints
+    counts: Ints
+
+    def __init__(self, rows: AuditRows) -> None:
         self.rows = rows
-        self._estimates: dict[Quantity, Estimates] = {}
         self.label: Groups | None = None
         self.control: Groups | None = None
+        self._estimates: dict[Quantity, Estimates] = {}
 
+    @property
+    def n_cells(self) -> int:
+        return len(self.counts)
+
+    @property
+    def attribute_name(self) -> object:
+        """The name of the groups' column, where attributes are taken apart."""
+        return self.group.names[0]
+
+    def estimate(self, quantity: Quantity) -> Estimates:
+        """Return each cell's mean of a quantity, with what its interval needs."""
+        if quantity not in self._estimates:
+            self._estimates[quantity] = self._estimate(quantity)
+        return self._estimates[quantity]
+
+    def has_label(self, labels: Sequence[int]) -> Bools:
+        """Tell which cells are of these labels. A cell that has all labels is."""
+        if self.label is None:
+            return np.ones(self.n_cells, dtype=bool)
+        return np.isin(self.label.codes, labels)
+
+    @abstractmethod
+    def _estimate(self, quantity: Quantity) -> Estimates: ...
+
+
+class Cell(NamedTuple):
+    """One cell of a breakdown."""
+
+    breakdown: BaseBreakdown
+    position: int
+
+    @property
+    def label(self) -> Any:
+        """The cell's true or decided label, or None if it has all."""
+        labels = self.breakdown.label
+        if labels is None:
+            return None
+        return labels.keys[labels.codes[self.position]]
+
+    @property
+    def is_everyone(self) -> bool:
+        """Whether the cell's group holds all rows."""
+        breakdown = self.breakdown
+        return len(breakdown.group.keys) == 1 and breakdown.control is None
+
+    def mean(self, quantity: Quantity) -> float:
+        return float(self.breakdown.estimate(quantity).means[self.position])
+
+
+class Breakdown(BaseBreakdown):
+    """Some groups, within each control stratum and, if asked, each true label."""
+
+    def __init__(self, rows: AuditRows, groups: Groups, by_label: bool = False) -> None:
+        super().__init__(rows)
         if by_label:
             true_labels = rows.true_labels()
             n_labels = len(true_labels.keys)
@@ -44,9 +106,11 @@ class Breakdown:
         else:
             strata = None if rows.control is None else rows.control.codes
             self.cells = Cells.from_rows(groups.codes, strata)
-            self._check_number_of_groups()
+            self._check_number_of_groups(len(self.cells.counts))
             control_codes = self.cells.strata
 
+        self.strata = self.cells.strata
+        self.counts = self.cells.counts
         self.group = _of_cells(groups, self.cells.groups, default_name="group")
         if rows.control is not None:
             self.control = _of_cells(
@@ -64,26 +128,11 @@ class Breakdown:
         return cls(rows.without_control(), Groups.of_everyone(rows.n_rows), by_label)
 
     @property
-    def n_cells(self) -> int:
-        return len(self.cells.counts)
-
-    @property
-    def attribute_name(self) -> object:
-        """The name of the groups' column, where attributes are taken apart."""
-        return self.group.names[0]
-
-    @property
     def n_units(self) -> Ints:
         """The number of people in each cell, or of rows if people aren't named."""
-        if self._people is None:
+        if self.people is None:
             return self.cells.counts
-        return self._people.by_cell.counts
-
-    def estimate(self, quantity: Quantity) -> Estimates:
-        """Return each cell's mean of a quantity, with what its interval needs."""
-        if quantity not in self._estimates:
-            self._estimates[quantity] = self._estimate(quantity)
-        return self._estimates[quantity]
+        return self.people.by_cell.counts
 
     def size_counts(self) -> Ints:
         """Return each cell's number of sets of each size."""
@@ -94,20 +143,20 @@ class Breakdown:
         counts[pairs.strata, pairs.groups] = pairs.counts
         return counts
 
-    def _check_number_of_groups(self) -> None:
-        if self.n_cells > MAX_GROUPS:
+    def _check_number_of_groups(self, n_groups: int) -> None:
+        if n_groups > MAX_GROUPS:
             where = "" if self.rows.control is None else " within control_features"
             raise ValueError(
-                f"sensitive_features has {self.n_cells:,} groups{where}; the limit is "
+                f"sensitive_features has {n_groups:,} groups{where}; the limit is "
                 f"{MAX_GROUPS:,}. For an ID or a fine column, pass a coarser one."
             )
 
     @cached_property
-    def _people(self) -> _PeopleInCells | None:
+    def people(self) -> PeopleInCells | None:
         if self.rows.people is None:
             return None
         by_person = Cells.from_rows(groups=self.rows.people, strata=self.cells.codes)
-        return _PeopleInCells(by_person, by_cell=Cells.from_rows(by_person.strata))
+        return PeopleInCells(by_person, by_cell=Cells.from_rows(by_person.strata))
 
     def _estimate(self, quantity: Quantity) -> Estimates:
         values, counted = self.rows.outcomes.measure(quantity)
@@ -132,23 +181,31 @@ class Breakdown:
         else:
             estimates = Rates(means, counts)
 
-        if self._people is None:
+        if self.people is None:
             return estimates
-        independent_counts = effective_counts(
-            estimates,
-            self._people.by_cell,
-            person_sums=self._people.by_person.add_up(values),
-            person_counts=self._people.by_person.add_up(counted),
-        )
-        return replace(estimates, counts=independent_counts)
+        person_sums = self.people.by_person.add_up(values)
+        person_counts = self.people.by_person.add_up(counted)
+        return self.people.discount(estimates, person_sums, person_counts)
 
 
 @dataclass(frozen=True)
-class _PeopleInCells:
+class PeopleInCells:
     """Two steps of adding up: each person's rows in a cell, then the cell's people."""
 
     by_person: Cells
     by_cell: Cells
+
+    def discount(
+        self, estimates: Estimates, person_sums: Floats, person_counts: Floats
+    ) -> Estimates:
+        """Return the estimates with as many rows as their people are worth."""
+        residuals = person_sums - person_counts * estimates.means[self.by_cell.codes]
+        counts = effective_counts(
+            estimates,
+            squared_residuals=self.by_cell.add_up(residuals**2),
+            squared_counts=self.by_cell.add_up(person_counts**2),
+        )
+        return replace(estimates, counts=counts)
 
 
 def _label_strata(rows: AuditRows, true_labels: Groups) -> Ints:

@@ -1,27 +1,31 @@
 """Gaps between groups, with intervals that all hold at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import optimize
 
-from fair_mapie._typing import Floats, Ints
-from fair_mapie.inspection._statistics.breakdown import Breakdown
-from fair_mapie.inspection._statistics.intervals import ALPHA, Estimates
+from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie.inspection._statistics.breakdown import BaseBreakdown, Cell
+from fair_mapie.inspection._statistics.intervals import ALPHA, Estimates, Rates
 from fair_mapie.inspection._statistics.pairs import Pair, best_pair
+from fair_mapie.inspection._statistics.rows import DECISION_LEVEL, LABEL_LEVEL
 from fair_mapie.metrics._outcomes import NEED_TRUTH, Quantity
 
 MIN_P_VALUE = 1e-16
+_HIGHER_IS_BETTER = ("coverage", "singleton_rate")
+# Each attribute's breakdown, under what it is within: see `GapKind`.
+Breakdowns: TypeAlias = Mapping[str | None, Sequence[BaseBreakdown]]
 
 
 class GapKind(NamedTuple):
-    """The quantity that a gap compares, and whether within each true label."""
+    """The quantity that a gap compares, and within which kind of label, if any."""
 
     quantity: Quantity
-    within_labels: bool = False
+    within: str | None = None
 
     @property
     def is_size(self) -> bool:
@@ -30,16 +34,18 @@ class GapKind(NamedTuple):
 
     @property
     def needs_truth(self) -> bool:
-        return self.within_labels or self.quantity in NEED_TRUTH
+        return self.within == LABEL_LEVEL or self.quantity in NEED_TRUTH
 
 
 GAP_KINDS = {
     "set_size": GapKind("mean_set_size"),
     "coverage": GapKind("coverage"),
     "singleton_rate": GapKind("singleton_rate"),
-    "label_coverage": GapKind("coverage", within_labels=True),
+    "label_coverage": GapKind("coverage", within=LABEL_LEVEL),
     "singleton_error": GapKind("singleton_error"),
-    "label_set_size": GapKind("mean_set_size", within_labels=True),
+    "label_set_size": GapKind("mean_set_size", within=LABEL_LEVEL),
+    "decision_rate": GapKind("singleton_rate", within=DECISION_LEVEL),
+    "decision_error": GapKind("singleton_error", within=DECISION_LEVEL),
 }
 
 
@@ -54,7 +60,7 @@ class Gap:
 
     name: str
     attribute: int
-    breakdown: Breakdown
+    breakdown: BaseBreakdown
     n_comparisons: int
 
     @property
@@ -79,8 +85,22 @@ class Gap:
         return self._largest_lower_bound(below, above)
 
     @cached_property
+    def most_in_doubt(self) -> Pair:
+        """The pair with the largest upper bound on its difference, and that bound."""
+        return self._largest_upper_bound(times_the_rows=1)
+
+    @cached_property
+    def clearest_at_most(self) -> float:
+        """The upper bound on the difference of the clearest pair."""
+        _, higher, lower = self.clearest
+        means = self.estimates.means
+        below, above = self._margins(ALPHA)
+        joint_margin = np.hypot(above[higher], below[lower])
+        return float(means[higher] - means[lower] + joint_margin)
+
+    @property
     def interval(self) -> tuple[float, float]:
-        return self.interval_with(times_the_rows=1)
+        return max(self.clearest.difference, 0.0), self.most_in_doubt.difference
 
     @property
     def ci_low(self) -> float:
@@ -95,11 +115,31 @@ class Gap:
         """Whether chance can't explain the gap."""
         return self.ci_low > 0
 
+    def worse_and_better(self, pair: Pair) -> tuple[Cell, Cell]:
+        """Return a pair's cells, with the one that is worse off first."""
+        higher = Cell(self.breakdown, pair.higher)
+        lower = Cell(self.breakdown, pair.lower)
+        if self.kind.quantity in _HIGHER_IS_BETTER:
+            return lower, higher
+        return higher, lower
+
+    def unknown_errors(self, times_the_rows: float) -> Bools:
+        """Tell which cells have no decision, perhaps by chance, and so any error.
+
+        Only those count that share a stratum with a cell that may have an error too.
+        """
+        if self.kind.quantity != "singleton_error":
+            return np.zeros(self.breakdown.n_cells, dtype=bool)
+        may_decide = self._may_decide(times_the_rows)
+        _, stratum = np.unique(self._strata, return_inverse=True)
+        has_partner = np.bincount(stratum, weights=may_decide)[stratum] > 1
+        return np.isnan(self.estimates.means) & may_decide & has_partner
+
     def interval_with(self, times_the_rows: float) -> tuple[float, float]:
         """Return the interval that more rows with the same means would give."""
         below, above = self._margins(ALPHA, times_the_rows)
         low = self._largest_lower_bound(below, above).difference
-        high = self._largest_upper_bound(below, above).difference
+        high = self._largest_upper_bound(times_the_rows).difference
         # The highest mean minus the lowest can't be negative.
         return max(low, 0.0), high
 
@@ -123,7 +163,7 @@ class Gap:
 
     @property
     def _strata(self) -> Ints:
-        return self.breakdown.cells.strata
+        return self.breakdown.strata
 
     def _margins(
         self, alpha: float, times_the_rows: float = 1
@@ -140,8 +180,23 @@ class Gap:
         # A difference shrinks as the higher mean falls and the lower one rises.
         return best_pair(self.estimates.means, self._strata, below, above, sign=-1)
 
-    def _largest_upper_bound(self, below: Floats, above: Floats) -> Pair:
-        return best_pair(self.estimates.means, self._strata, above, below, sign=1)
+    def _largest_upper_bound(self, times_the_rows: float) -> Pair:
+        unknown = np.flatnonzero(self.unknown_errors(times_the_rows))
+        if len(unknown) == 0:
+            below, above = self._margins(ALPHA, times_the_rows)
+            return best_pair(self.estimates.means, self._strata, above, below, sign=1)
+
+        cell = int(unknown[0])
+        in_stratum = self._strata == self._strata[cell]
+        is_partner = in_stratum & self._may_decide(times_the_rows)
+        is_partner[cell] = False
+        return Pair(1.0, higher=cell, lower=int(is_partner.argmax()))
+
+    def _may_decide(self, times_the_rows: float) -> Bools:
+        """Tell which cells' decisions are not shown to be absent."""
+        shares = self.breakdown.estimate("singleton_rate")
+        rates = Rates(shares.means, times_the_rows * shares.counts)
+        return ~rates.is_absent(ALPHA / self.n_comparisons)
 
 
 def widest_of(gaps: Sequence[Gap]) -> Gap:
@@ -154,14 +209,8 @@ def clearest_of(gaps: Sequence[Gap]) -> Gap:
     return max(gaps, key=lambda gap: gap.clearest.difference)
 
 
-def find_gaps(
-    by_group: Sequence[Breakdown], by_label: Sequence[Breakdown]
-) -> dict[str, list[Gap]]:
-    """Return each kind of gap that the inputs allow, for each attribute that has one.
-
-    `by_label` is empty if the true labels aren't known.
-    """
-    has_truth = len(by_label) > 0
+def find_gaps(breakdowns: Breakdowns, has_truth: bool) -> dict[str, list[Gap]]:
+    """Return each kind of gap that the rows allow, for each attribute that has one."""
     kinds = {
         name: kind
         for name, kind in GAP_KINDS.items()
@@ -169,21 +218,21 @@ def find_gaps(
     }
     gaps = {}
     for name, kind in kinds.items():
-        breakdowns = by_label if kind.within_labels else by_group
-        n_pairs = [_count_pairs(breakdown, kind.quantity) for breakdown in breakdowns]
+        attributes = breakdowns[kind.within]
+        n_pairs = [_count_pairs(breakdown, kind.quantity) for breakdown in attributes]
         # The kinds share alpha equally, and each divides its share among its pairs.
         n_comparisons = len(kinds) * sum(n_pairs)
         gaps[name] = [
             Gap(name, attribute, breakdown, n_comparisons)
-            for attribute, breakdown in enumerate(breakdowns)
+            for attribute, breakdown in enumerate(attributes)
             if n_pairs[attribute] > 0
         ]
     return gaps
 
 
-def _count_pairs(breakdown: Breakdown, quantity: Quantity) -> int:
+def _count_pairs(breakdown: BaseBreakdown, quantity: Quantity) -> int:
     """Count the pairs of cells that share a stratum, and both have a mean."""
     has_mean = ~np.isnan(breakdown.estimate(quantity).means)
-    _, n_groups = np.unique(breakdown.cells.strata[has_mean], return_counts=True)
+    _, n_groups = np.unique(breakdown.strata[has_mean], return_counts=True)
     pairs_in_stratum = n_groups * (n_groups - 1) // 2
     return int(pairs_in_stratum.sum())

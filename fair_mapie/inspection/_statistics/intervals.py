@@ -1,5 +1,8 @@
 """Confidence intervals for the mean of each cell."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -7,10 +10,11 @@ from typing import TypeAlias
 import numpy as np
 from scipy import special
 
-from fair_mapie._typing import Floats, Ints
-from fair_mapie.metrics._cells import Cells
+from fair_mapie._typing import Bools, Floats, Ints
 
 ALPHA = 0.05
+# What was never seen counts as absent, once it is shown to be rarer than this.
+ABSENT = 0.01
 # How far beyond the sizes seen, in labels, an unseen set is allowed for.
 _UNSEEN_REACH = 10
 
@@ -30,6 +34,27 @@ class Rates:
     @property
     def variances(self) -> Floats:
         return self.means * (1 - self.means)
+
+    @classmethod
+    def join(cls, parts: Sequence[Estimates]) -> Rates:
+        """Put the cells of several after each other."""
+        means = np.concatenate([part.means for part in parts])
+        counts = np.concatenate([part.counts for part in parts])
+        return cls(means, counts)
+
+    def take(self, cells: Ints | Bools) -> Rates:
+        """Keep some cells."""
+        return Rates(self.means[cells], self.counts[cells])
+
+    def with_rows(self, times_the_rows: float) -> Rates:
+        """Return the same shares, as if from more rows."""
+        return Rates(self.means, times_the_rows * self.counts)
+
+    def is_absent(self, alpha: float) -> Bools:
+        """Tell which shares are 0 in so many rows that they are shown to be tiny."""
+        # The exact upper bound of a share of 0 needs no beta quantile, which is slow.
+        high = 1 - (alpha / 2) ** (1 / self.counts)
+        return (self.means == 0) & (high < ABSENT)
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
         """Return each cell's lower and upper bound."""
@@ -107,27 +132,27 @@ Estimates: TypeAlias = Rates | Sizes
 
 
 def effective_counts(
-    estimates: Estimates, cells: Cells, person_sums: Floats, person_counts: Floats
+    estimates: Estimates, squared_residuals: Floats, squared_counts: Floats
 ) -> Floats:
     """Return how many independent rows each cell is worth, given repeated people.
 
-    `person_sums` and `person_counts` are those of each person within a cell, and
-    `cells` adds them up. The rows are divided by the design effect: the variance that
-    people's totals show, over that of independent rows. Both variances allow for one
-    more person, all of whose rows are extreme. So rows count for more than their
-    people only as far as the data show them to be independent.
+    Both arrays are sums over each cell's people: of the square of a person's total
+    less what the cell's mean predicts, and of the square of their number of rows.
+    The rows are divided by the design effect: the variance that people's totals show,
+    over that of independent rows. Both variances allow for one more person, all of
+    whose rows are extreme. So rows count for more than their people only as far as
+    the data show them to be independent.
     """
     means = estimates.means
-    residuals = person_sums - person_counts * means[cells.codes]
     smallest, largest = estimates.extremes
     extreme_deviation = np.maximum(means - smallest, largest - means)
 
     # A cell in which no row counts gives 0 / 0.
     with np.errstate(invalid="ignore"):
         # The extra person has as many rows as the person behind the average row.
-        n_extra_rows = cells.add_up(person_counts**2) / estimates.counts
+        n_extra_rows = squared_counts / estimates.counts
         extra_squares = n_extra_rows * extreme_deviation**2
-        variance_of_people = cells.add_up(residuals**2) + n_extra_rows * extra_squares
+        variance_of_people = squared_residuals + n_extra_rows * extra_squares
         variance_of_rows = estimates.counts * estimates.variances + extra_squares
         design_effect = variance_of_people / variance_of_rows
 

@@ -9,11 +9,17 @@ import pandas as pd
 
 from fair_mapie._inputs import Groups, describe_key
 from fair_mapie._typing import Data
-from fair_mapie.inspection._statistics.breakdown import Breakdown
-from fair_mapie.inspection._statistics.gaps import Gap, clearest_of, widest_of
-from fair_mapie.inspection._statistics.intervals import ALPHA
+from fair_mapie.inspection._statistics.breakdown import BaseBreakdown, Breakdown, Cell
+from fair_mapie.inspection._statistics.checks import Check
+from fair_mapie.inspection._statistics.decisions import DecisionBreakdown
+from fair_mapie.inspection._statistics.gaps import (
+    Breakdowns,
+    Gap,
+    clearest_of,
+    widest_of,
+)
+from fair_mapie.inspection._statistics.intervals import ALPHA, Estimates
 from fair_mapie.inspection._statistics.pairs import Pair
-from fair_mapie.inspection._statistics.targets import Check
 from fair_mapie.metrics._outcomes import NEED_TRUTH, Quantity
 
 _COLUMNS: tuple[Quantity, ...] = (
@@ -30,37 +36,57 @@ _WITHOUT_INTERVAL = ("empty_set_rate", "full_set_rate")
 def tabulate(attributes: Sequence[Breakdown]) -> pd.DataFrame:
     """Return a row for each cell of each attribute."""
     tables = [pd.DataFrame(_columns(breakdown)) for breakdown in attributes]
-    return pd.concat(tables).set_axis(_index(attributes))
+    return pd.concat(tables).set_axis(index_of(attributes))
 
 
 def tabulate_sizes(attributes: Sequence[Breakdown]) -> pd.DataFrame:
     """Return the number of sets of each size, in each cell of each attribute."""
     counts = np.concatenate([breakdown.size_counts() for breakdown in attributes])
-    return pd.DataFrame(counts, index=_index(attributes)).rename_axis(columns="size")
+    return pd.DataFrame(counts, index=index_of(attributes)).rename_axis(columns="size")
 
 
-def tabulate_checks(checks: Sequence[Check]) -> pd.DataFrame:
+def tabulate_decisions(attributes: Sequence[DecisionBreakdown]) -> pd.DataFrame:
+    """Return a row for each label and group of each attribute."""
+    tables = [pd.DataFrame(_decision_columns(breakdown)) for breakdown in attributes]
+    return pd.concat(tables).set_axis(index_of(attributes))
+
+
+def tabulate_checks(checks: Sequence[Check], labels: list[Any]) -> pd.DataFrame:
     """Return a row for each target."""
     rows = [
-        (check.target, check.value, *check.interval, check.verdict, check.rows_needed)
+        (
+            check.target.limit,
+            check.value,
+            *check.interval,
+            check.verdict,
+            check.rows_needed,
+        )
         for check in checks
     ]
-    return pd.DataFrame(
+    table = pd.DataFrame(
         rows,
-        index=[check.name for check in checks],
+        index=[check.target.name(labels) for check in checks],
         columns=["target", "value", "ci_low", "ci_high", "verdict", "rows_needed"],
     )
+    keys = {
+        "label": [check.label for check in checks],
+        "group": [_group_key(check.cell) for check in checks],
+        "other_group": [_group_key(check.other_cell) for check in checks],
+    }
+    for name, column in keys.items():
+        # As objects, or pandas would turn the label 1 beside None into 1.0.
+        table[name] = pd.Series(column, index=table.index, dtype=object)
+    return table
 
 
 class GapTables:
-    """Gaps as tables, whose groups are keys of the tables by group and by label."""
+    """Gaps as tables, whose groups are keys of the tables that they come from."""
 
-    def __init__(
-        self, by_group: Sequence[Breakdown], by_label: Sequence[Breakdown]
-    ) -> None:
-        self._keys = _split_index(by_group)
-        if by_label:
-            self._keys |= _split_index(by_label)
+    def __init__(self, breakdowns: Breakdowns) -> None:
+        self._keys: dict[BaseBreakdown, pd.Index] = {}
+        for attributes in breakdowns.values():
+            if attributes:
+                self._keys |= _split_index(attributes)
 
     def overall(self, gaps: dict[str, list[Gap]]) -> pd.DataFrame:
         """Return a row for each kind of gap: the largest of the attributes' gaps."""
@@ -93,7 +119,7 @@ class GapTables:
             "clearest_pair": self._keys_of(clearest.breakdown, clearest.clearest),
         }
 
-    def _keys_of(self, breakdown: Breakdown, pair: Pair) -> tuple[Any, Any]:
+    def _keys_of(self, breakdown: BaseBreakdown, pair: Pair) -> tuple[Any, Any]:
         index = self._keys[breakdown]
         higher, lower = index[[pair.higher, pair.lower]].tolist()
         return higher, lower
@@ -107,15 +133,44 @@ def _columns(breakdown: Breakdown) -> dict[str, Data]:
         if quantity in NEED_TRUTH and not breakdown.rows.has_truth:
             continue
         estimates = breakdown.estimate(quantity)
-        columns[quantity] = estimates.means
-        if quantity not in _WITHOUT_INTERVAL:
-            low, high = estimates.interval(ALPHA)
-            columns[f"{quantity}_ci_low"] = low
-            columns[f"{quantity}_ci_high"] = high
+        if quantity in _WITHOUT_INTERVAL:
+            columns[quantity] = estimates.means
+        else:
+            columns |= with_interval(quantity, estimates)
     return columns
 
 
-def _index(attributes: Sequence[Breakdown]) -> pd.Index:
+def _decision_columns(breakdown: DecisionBreakdown) -> dict[str, Data]:
+    columns: dict[str, Data] = {"count": breakdown.counts}
+    columns |= with_interval("decision_rate", breakdown.estimate("singleton_rate"))
+    if breakdown.rows.has_truth:
+        errors = breakdown.estimate("singleton_error")
+        columns |= with_interval("decision_error", errors)
+    return columns
+
+
+def with_interval(name: str, estimates: Estimates) -> dict[str, Data]:
+    """Return the columns of the means and of their bounds."""
+    low, high = estimates.interval(ALPHA)
+    return {name: estimates.means, f"{name}_ci_low": low, f"{name}_ci_high": high}
+
+
+def _group_key(cell: Cell | None) -> Any:
+    """Return a cell's attribute, control features and group, as `by_group` has them."""
+    if cell is None:
+        return None
+    if cell.is_everyone:
+        return "all"
+    breakdown = cell.breakdown
+    key = [breakdown.attribute_name] if len(breakdown.rows.attributes) > 1 else []
+    for part in (breakdown.control, breakdown.group):
+        if part is not None:
+            columns = part.apart()
+            key += [column.keys[column.codes[cell.position]] for column in columns]
+    return key[0] if len(key) == 1 else tuple(key)
+
+
+def index_of(attributes: Sequence[BaseBreakdown]) -> pd.Index:
     """Return the key of each cell of each attribute."""
     if len(attributes) == 1:
         levels = _levels(attributes[0])
@@ -133,9 +188,9 @@ def _index(attributes: Sequence[Breakdown]) -> pd.Index:
     )
 
 
-def _split_index(attributes: Sequence[Breakdown]) -> dict[Breakdown, pd.Index]:
+def _split_index(attributes: Sequence[BaseBreakdown]) -> dict[BaseBreakdown, pd.Index]:
     """Return each attribute's part of their common index."""
-    index = _index(attributes)
+    index = index_of(attributes)
     parts = {}
     start = 0
     for breakdown in attributes:
@@ -145,7 +200,7 @@ def _split_index(attributes: Sequence[Breakdown]) -> dict[Breakdown, pd.Index]:
     return parts
 
 
-def _levels(breakdown: Breakdown) -> list[Groups]:
+def _levels(breakdown: BaseBreakdown) -> list[Groups]:
     """Return a level for each control column, the true label and each group column."""
     levels = []
     for part in (breakdown.control, breakdown.label, breakdown.group):
@@ -154,7 +209,7 @@ def _levels(breakdown: Breakdown) -> list[Groups]:
     return levels
 
 
-def _stacked_levels(attributes: Sequence[Breakdown]) -> list[Groups]:
+def _stacked_levels(attributes: Sequence[BaseBreakdown]) -> list[Groups]:
     """Return the levels of several attributes, after one that names the attribute."""
     names = [breakdown.attribute_name for breakdown in attributes]
     n_cells = [breakdown.n_cells for breakdown in attributes]

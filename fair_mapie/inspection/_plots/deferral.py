@@ -1,0 +1,213 @@
+"""The Display of how many cases can be decided, at which error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fair_mapie._inputs import Groups
+from fair_mapie._plotting import plain_text, series_style
+from fair_mapie._typing import Data, Ints
+from fair_mapie.inspection._plots.base import LINE_HEIGHT, count_lines
+from fair_mapie.inspection._plots.labels import labels_and_groups
+from fair_mapie.inspection._statistics.deferral import deferral_curves
+from fair_mapie.inspection._statistics.rows import DECISION_LEVEL
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
+# The error of fewer decisions jumps about, and would hide the rest of the curve.
+_MIN_DECISIONS = 20
+_MAX_PANELS = 24
+_NAME_WIDTH = 24
+
+
+class DeferralDisplay:
+    """For each label and group, the share of cases decided against their error.
+
+    A case is decided for its top label if that label's probability reaches a threshold.
+    A curve follows the threshold as it falls. Pick an error on the x axis, and read off
+    how much of each group could be decided under that cap. The shade reaches to the end
+    of the error's 95% interval: that is about what so many rows can show.
+
+    Parameters
+    ----------
+    curves : DataFrame
+        A row for each label, group and threshold at which a case is decided, indexed as
+        ``by_decision`` of :class:`Audit`. The columns are ``threshold``, ``count``,
+        ``decision_rate``, and ``decision_error`` with ``_ci_low`` and ``_ci_high``. All
+        groups share a label's thresholds, of which there are at most 100.
+
+    Attributes
+    ----------
+    ax_ : ndarray of shape (n_panels,) of matplotlib Axes
+        A panel for each label that is ever on top, and for each attribute that is shown
+        apart. Of over 24, it has those with the most decisions.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> from fair_mapie.inspection import DeferralDisplay
+    >>> y = [0, 0, 0, 1] * 50
+    >>> proba = [[0.9, 0.1], [0.9, 0.1], [0.6, 0.4], [0.6, 0.4]] * 50
+    >>> display = DeferralDisplay.from_predictions(
+    ...     y, proba, sensitive_features=["F"] * 100 + ["M"] * 100
+    ... )
+    >>> curve = display.curves.loc[0].loc["F"]
+    >>> curve[["threshold", "decision_rate", "decision_error"]].to_numpy().tolist()
+    [[0.9, 0.5, 0.0], [0.6, 1.0, 0.25]]
+    """
+
+    def __init__(self, curves: pd.DataFrame) -> None:
+        self.curves = curves
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: Data,
+        proba: Data,
+        *,
+        sensitive_features: Data,
+        labels: Data = None,
+        intersect: bool = True,
+        ax: Sequence[Axes] | None = None,
+    ) -> Self:
+        """Plot a model's probabilities.
+
+        Parameters
+        ----------
+        y_true : array-like of shape (n_samples,)
+            The true labels of independent rows that the model didn't train on. If you
+            choose a cap from the plot, calibrate on other rows.
+        proba : array-like of shape (n_samples, n_classes)
+            The result of `predict_proba`.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            The groups.
+        labels : array-like of shape (n_classes,), default=None
+            The label of each column: the model's `classes_`.
+        intersect : bool, default=True
+            Whether several columns mean their intersection, or are shown apart.
+        ax : sequence of matplotlib Axes, default=None
+            Where to draw, one for each panel. None makes a new figure.
+
+        Returns
+        -------
+        display : DeferralDisplay
+            The Display, with its numbers.
+        """
+        curves = deferral_curves(y_true, proba, sensitive_features, labels, intersect)
+        return cls(curves).plot(ax)
+
+    def plot(self, ax: Sequence[Axes] | None = None) -> Self:
+        """Draw the panels. A curve starts at 20 decisions; with fewer, it is a point.
+
+        Parameters
+        ----------
+        ax : sequence of matplotlib Axes, default=None
+            Where to draw, one for each panel. None makes a new figure.
+
+        Returns
+        -------
+        display : DeferralDisplay
+            This Display.
+        """
+        panels, groups = labels_and_groups(self.curves, DECISION_LEVEL)
+        shown = _busiest_panels(self.curves, panels, groups)
+        names = [plain_text(key, _NAME_WIDTH) for key in groups.keys]
+        if ax is None:
+            self.ax_ = _new_axes(len(shown), panels, names)
+        else:
+            self.ax_ = _given_axes(ax, len(shown))
+        self.figure_ = self.ax_[0].figure
+
+        handles = {}
+        for axes, panel in zip(self.ax_, shown, strict=True):
+            in_panel = panels.codes == panel
+            for group in np.unique(groups.codes[in_panel]).tolist():
+                curve = self.curves[in_panel & (groups.codes == group)]
+                handles[group] = _draw_curve(axes, curve, group)
+            _finish_panel(axes, panels.keys[panel])
+
+        drawn = sorted(handles)
+        entries = [handles[group] for group in drawn], [names[group] for group in drawn]
+        title = plain_text(groups.names, _NAME_WIDTH)
+        if ax is not None:
+            self.ax_[-1].legend(*entries, title=title)
+            return self
+        self.figure_.legend(
+            *entries, title=title, loc="outside right upper", frameon=False
+        )
+        if len(shown) < len(panels.keys):
+            count = f"{len(shown)} of {len(panels.keys):,}"
+            self.figure_.suptitle(f"The {count} panels with the most decisions")
+        return self
+
+
+def _busiest_panels(curves: pd.DataFrame, panels: Groups, groups: Groups) -> Ints:
+    """Return the panels with the most decisions, in their own order."""
+    by_curve = curves["count"].groupby([panels.codes, groups.codes]).max()
+    by_panel = by_curve.groupby(level=0).sum()
+    return np.sort(by_panel.nlargest(_MAX_PANELS).index)
+
+
+def _new_axes(n_panels: int, panels: Groups, names: list[str]) -> Any:
+    import matplotlib.pyplot as plt
+
+    # With two labels, each attribute gets a row of its own.
+    n_labels = len({key[-1] for key in panels.keys})
+    n_columns = min(n_panels, 2 if n_labels <= 2 else 3)
+    n_rows = math.ceil(n_panels / n_columns)
+    legend_height = sum(0.08 + LINE_HEIGHT * count_lines(name) for name in names)
+    figsize = (2 + 3.4 * n_columns, 0.6 + max(2.8 * n_rows, legend_height))
+    figure = plt.figure(figsize=figsize, layout="constrained")
+    places = range(1, n_panels + 1)
+    return np.array([figure.add_subplot(n_rows, n_columns, place) for place in places])
+
+
+def _given_axes(ax: Sequence[Axes], n_panels: int) -> Any:
+    axes = np.array(ax).ravel()
+    if len(axes) != n_panels:
+        raise ValueError(
+            f"ax must hold {n_panels} axes, one for each panel; got {len(axes)}."
+        )
+    return axes
+
+
+def _draw_curve(ax: Axes, curve: pd.DataFrame, group: int) -> Line2D:
+    is_steady = curve["count"] >= min(_MIN_DECISIONS, curve["count"].max())
+    curve = curve[is_steady]
+    errors = curve["decision_error"]
+    rates = curve["decision_rate"]
+    color, marker = series_style(group)
+    # The marker is at the end, where every case with this top label is decided.
+    (line,) = ax.plot(errors, rates, color=color, marker=marker, markevery=[-1])
+    high = curve["decision_error_ci_high"]
+    ax.fill_betweenx(rates, errors, high, color=color, alpha=0.12, linewidth=0)
+    # A curve of one point has no shade, so the marker gets a bar.
+    ax.hlines(rates.iloc[-1], errors.iloc[-1], high.iloc[-1], color=color, alpha=0.4)
+    return line
+
+
+def _finish_panel(ax: Axes, key: tuple[Any, ...]) -> None:
+    *attribute, label = key
+    title = f'Decided as "{plain_text(label)}"'
+    if attribute:
+        title += f"\nby {plain_text(tuple(attribute))}"
+    ax.set_title(title, fontsize="medium")
+
+    # The curves set the range. The shade of a small group may reach much further.
+    largest_error = max(np.max(line.get_xdata()) for line in ax.lines)
+    right = min(max(1.25 * largest_error, 0.05), 1.02)
+    ax.set(xlabel="Wrong decisions", ylabel="Share of the group decided")
+    ax.set_xlim(-0.02 * right, right)
+    ax.set_ylim(bottom=0)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
+    ax.grid(color="0.92")
