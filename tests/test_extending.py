@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fair_mapie import FairConformalClassifier, conformity_scores, partitions
+from fair_mapie._core.transform import Identity
 from fair_mapie.conformity_scores import APS, LAC, BaseScore
 from fair_mapie.partitions import (
     BasePartition,
@@ -31,6 +32,11 @@ OLD, NEW = (draw(np.random.default_rng(seed), N_ROWS) for seed in (0, 1))
 def built_in(module, base):
     kinds = [getattr(module, name) for name in module.__all__]
     return [kind for kind in kinds if issubclass(kind, base) and kind is not base]
+
+
+# DecideOrDefer takes no folds. Its own tests subclass it.
+PARTITIONS = built_in(partitions, BasePartition)
+PARTITIONS.remove(partitions.DecideOrDefer)
 
 
 def fit(cv, partition="marginal", **params):
@@ -93,7 +99,7 @@ class Stretch(Transform):
 
 
 @ignore_small_cells
-@pytest.mark.parametrize("parent", built_in(partitions, BasePartition))
+@pytest.mark.parametrize("parent", PARTITIONS)
 def test_a_subclass_of_a_partition_that_overrides_assign_cells(parent):
     class Shuffled(parent):
         def assign_cells(self, proba, groups):
@@ -106,7 +112,7 @@ def test_a_subclass_of_a_partition_that_overrides_assign_cells(parent):
 
 
 @ignore_small_cells
-@pytest.mark.parametrize("parent", built_in(partitions, BasePartition))
+@pytest.mark.parametrize("parent", PARTITIONS)
 def test_a_subclass_of_a_partition_that_overrides_set_thresholds(parent):
     class Stricter(parent):
         def set_thresholds(self, table, calibration, rows):
@@ -135,6 +141,73 @@ def test_a_transform_serves_sets_p_values_and_folds(parent, cv):
     assert covered(mask, NEW[1]).mean() > 0.9 - error(cv)
     assert_array_equal(mask, clf.p_values(NEW[0], sensitive_features=NEW[2]) > 0.1)
     assert (mask != predict(fit(cv, parent()))).any()
+
+
+class Generous(Quantiles):
+    def for_rows(self, proba, groups, cells):
+        return super().for_rows(proba, groups, cells) + 0.05
+
+
+@pytest.mark.parametrize("cv", [None, 5])
+@pytest.mark.parametrize("change", ["levels", "table", "subclass"])
+def test_quantiles_that_dont_follow_the_ranks_still_make_the_sets(change, cv):
+    class Stricter(Marginal):
+        def set_thresholds(self, table, calibration, rows):
+            if change == "levels":
+                return Quantiles(table, np.array([0.98]))
+            if change == "subclass":
+                return Generous(table, calibration.levels)
+            scores, cells = calibration.scores[rows] + 0.05, np.zeros(len(rows), int)
+            own = calibration.tabulate(rows, scores, cells, 1)
+            return Quantiles(own, calibration.levels)
+
+    clf = fit(cv, Stricter())
+    extra = 0.05 if change == "subclass" else 0
+    expected = 1 - NEW[0] <= clf.partition_.thresholds_ + extra + 1e-12
+    assert_array_equal(predict(clf), expected)
+    assert expected.sum() > predict(fit(cv)).sum()
+    with pytest.raises(ValueError, match="has no p-values"):
+        clf.p_values(NEW[0])
+
+
+def test_a_subclass_of_a_transform_inherits_no_fast_path():
+    class Stretched(Identity):
+        apply = Stretch.apply
+
+    class WithTransform(Marginal):
+        def __init__(self, kind):
+            self.kind = kind
+
+        def learn(self, calibration, rows):
+            return self.kind()
+
+    plain, subclassed = (fit(None, WithTransform(k)) for k in (Stretch, Stretched))
+    assert_array_equal(predict(subclassed), predict(plain))
+
+
+def test_a_subclass_on_overlapping_groups_keeps_its_transform():
+    class Stretched(ByGroup):
+        def learn(self, calibration, rows):
+            return Stretch()
+
+    (proba, y, groups), new = (
+        draw(np.random.default_rng(s), 3000, 5, 4) for s in (0, 1)
+    )
+    clf = calibrate(
+        proba, y, two_attributes(groups), partition=Stretched(intersect=False)
+    )
+    mask = clf.predict_mask(new[0], sensitive_features=two_attributes(new[2]))
+    assert covered(mask, new[1]).mean() > 0.9 - coverage_margin(0.9, 3000, 3000)
+
+
+@ignore_small_cells
+@pytest.mark.parametrize("partition", ["marginal", "equal_set_size"])
+def test_thresholds_cant_be_changed_to_no_effect(partition):
+    fitted = fit(None, partition).partition_
+    with pytest.raises(AttributeError, match="Return Target"):
+        fitted.thresholds_ = np.ones((1, 1))
+    with pytest.raises(ValueError, match="read-only"):
+        fitted.thresholds_[:] = 1
 
 
 def test_folds_that_vote_get_thresholds_from_rows_that_taught_nothing():

@@ -9,7 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import KFold, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 
 from fair_mapie import FairConformalClassifier, PrecomputedProbabilities
 from fair_mapie._core.calibration import Calibration
@@ -99,7 +101,67 @@ def test_every_partition_score_and_level_covers_on_the_better_probabilities(case
     if clf.partition_.rule_.rankings:
         p = clf.p_values(NEW[0], sensitive_features=NEW[2])
         assert_array_equal(p > 0.1, masks[..., 1])
-    assert cv is None or "nothing is proved" in clf.guarantee_
+
+
+@ignore_small_cells
+@pytest.mark.parametrize("partition", ["marginal", "label_clustered"])
+def test_folds_cover_where_there_are_few_rows_for_each_class(partition):
+    # Here a map that the other folds taught would cover about 0.81.
+    rng, runs = np.random.default_rng(0), []
+    for seed in range(6):
+        y = rng.integers(30, size=600)
+        y[:30] = np.arange(30)
+        X = rng.normal(size=(600, 30)) + np.eye(30)[y]
+        clf = FairConformalClassifier(
+            KNeighborsClassifier(30), partition, cv=10, random_state=seed
+        )
+        mask = clf.fit(X[:300], y[:300]).predict_mask(X[300:])
+        assert clf.recalibrated_
+        runs.append(covered(mask, y[300:]).mean())
+    assert np.mean(runs) > 0.9 - coverage_margin(0.9, 6 * 200, 6 * 300)
+
+
+def test_a_folds_map_is_taught_by_its_own_rows_which_set_no_threshold(monkeypatch):
+    taught, learn = [], recalibrate._learn
+
+    def record(sample, proba, rows):
+        taught.append(rows)
+        return learn(sample, proba, rows)
+
+    monkeypatch.setattr(recalibrate, "_learn", record)
+    clf = FairConformalClassifier(PassThrough(8), cv=KFold(4)).fit(*OLD[:2])
+    assert [set(rows // 1000) for rows in taught] == [{0}, {1}, {2}, {3}]
+    counts = [ranking.table.counts[0] for ranking in clf.partition_.rule_.rankings]
+    assert counts == [1000 - len(rows) for rows in taught]
+
+
+def test_a_person_teaches_the_map_once_however_many_rows_they_have():
+    copies = np.arange(4000).repeat(np.where(np.arange(4000) % 2, 1, 3))
+    once = calibrate(*OLD, np.arange(4000), meta=True)
+    repeated = calibrate(*(column[copies] for column in OLD), copies, meta=True)
+    assert_allclose(
+        repeated.predict_proba(NEW[0]), once.predict_proba(NEW[0]), atol=1e-3
+    )
+
+
+def test_a_time_series_is_not_recalibrated():
+    clf = FairConformalClassifier(PassThrough(8), cv=TimeSeriesSplit())
+    assert not clf.fit(*OLD[:2]).recalibrated_
+    assert not clf.conformalize(*NEW[:2]).recalibrated_
+    with pytest.raises(ValueError, match="splits by time"):
+        clf.set_params(recalibrate=True).fit(*OLD[:2])
+    # One split in the rows' order may be of shuffled rows, so the user may choose.
+    clf.set_params(cv=[(np.arange(2000), np.arange(2000, 4000))])
+    assert clf.fit(*OLD[:2]).recalibrated_
+    assert not clf.set_params(recalibrate="auto").fit(*OLD[:2]).recalibrated_
+
+
+@ignore_small_cells
+def test_a_high_level_takes_recalibration_from_no_other():
+    rows = [column[:190] for column in OLD]
+    alone = calibrate(*rows, meta=True)
+    both = calibrate(*rows, meta=True, confidence_level=[0.9, 0.99])
+    assert_array_equal(both.predict_mask(NEW[0])[..., 0], alone.predict_mask(NEW[0]))
 
 
 def test_sets_are_those_of_the_improved_probabilities_on_the_other_rows():

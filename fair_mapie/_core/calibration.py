@@ -14,7 +14,8 @@ from fair_mapie._inputs.people import count_people, split_people, take_people
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
 
-# Made once, since `broadcast_to` would add a fifth to the time that one row takes.
+# As long as NumPy allows, and made once: `broadcast_to` would add a fifth to the time
+# that one row takes.
 _ZEROS = np.broadcast_to(np.intp(0), np.iinfo(np.intp).max // 8)
 
 
@@ -60,7 +61,7 @@ class Calibration:
         The number of threads that score the rows.
     reserved : ndarray of shape (n_reserved,), default=None
         If the probabilities were recalibrated, the rows that taught that step and so
-        may set no threshold. With folds it is empty.
+        may set no threshold.
 
     Examples
     --------
@@ -181,9 +182,8 @@ class Calibration:
         free = self.without_reserved(np.arange(len(self.y)))
         free_people = take_people(self.people, free)
         n_reserved = self.n_people - count_people(free_people, len(free))
-        first, second = split_people(
-            free_people, len(free), n_first - n_reserved, self.rng
-        )
+        n_more = max(0, n_first - n_reserved)
+        first, second = split_people(free_people, len(free), n_more, self.rng)
         return np.union1d(self.reserved, free[first]), free[second]
 
     def tabulate(

@@ -135,9 +135,12 @@ class Rule:
 
         largest = np.zeros(blocks[0].shape)
         for comparison in zip(*comparisons_by_fold, strict=True):
-            cells_by_fold, slacks = zip(*comparison, strict=True)
-            shifted = [z + slack for z, slack in zip(z_by_fold, slacks, strict=True)]
-            np.maximum(largest, p_values(tables, shifted, cells_by_fold), out=largest)
+            cells_by_fold, shifted_by_fold = [], []
+            for (cells, slack), z in zip(comparison, z_by_fold, strict=True):
+                cells_by_fold.append(cells)
+                shifted_by_fold.append(z + slack)
+            p = p_values(tables, shifted_by_fold, cells_by_fold)
+            np.maximum(largest, p, out=largest)
         return largest
 
     def _fill_empty_sets(self, blocks: Sequence[Floats], masks: Bools) -> None:

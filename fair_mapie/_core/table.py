@@ -153,7 +153,7 @@ class ScoreTable:
         n_inside = np.bincount(self._cells[inside], minlength=len(counts))
         # If a score above all others is inside too, the threshold is past the end.
         unbounded = ranks.p_value(np.zeros(len(counts)), counts) > 1 - level
-        return n_inside + unbounded
+        return np.where(unbounded, self.sizes + 1, n_inside)
 
     def _count_lower(self, scores: Floats, cells: Ints) -> Ints:
         """Count the calibration scores below each new one, in that one's cell."""

@@ -67,7 +67,8 @@ class Quantiles(Target):
     """Conformal quantiles: each cell's own, or the largest of several.
 
     The sets then follow from ranks, so they have p-values, and with several folds they
-    are cross-conformal.
+    are cross-conformal. With another table, other levels or a subclass, they count as
+    any other :class:`Target`.
 
     Parameters
     ----------
@@ -102,6 +103,7 @@ class Quantiles(Target):
         shared: Data = (),
         slack: float = 0,
     ) -> None:
+        self._source: tuple[ScoreTable, Floats] | None = table, levels
         self._own = own
         self._shared = np.array(shared, dtype=np.intp)
         self._slack = slack
@@ -140,3 +142,16 @@ class Quantiles(Target):
             return super().for_rows(proba, groups, cells)
         # All cells have the same thresholds, so rows need none of their own.
         return self._thresholds[0][:, None, None]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # With folds, the table would double the size of a pickle.
+        return vars(self) | {"_source": None}
+
+
+def follows_ranks(target: Target, table: ScoreTable, levels: Floats) -> bool:
+    """Tell whether the ranks in `table` give the same sets as the target does."""
+    # A subclass may give rows other thresholds than its ranks imply.
+    if type(target) is not Quantiles or target._source is None:
+        return False
+    own_table, own_levels = target._source
+    return own_table is table and np.array_equal(own_levels, levels)

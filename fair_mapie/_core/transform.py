@@ -163,7 +163,7 @@ def apply_to_new(
 ) -> Floats:
     """Return the z of new rows, which get the benefit of any rounding."""
     scores = score.checked_scores(proba) - TOLERANCE
-    if isinstance(transform, Identity):
+    if type(transform) is Identity:
         return scores
     return _apply_checked(transform, scores, proba, groups) - ROUNDING
 

@@ -165,6 +165,8 @@ def calibrate(
     )
     # This pass over all rows validates the probabilities, which later ones rely on.
     row_scores = calibration.scores
+    if calibration.reserved is not None:
+        row_scores = np.delete(row_scores, calibration.reserved)
     partition = resolve_partition(settings.partition).fit(calibration)
     warn_of_coarse_probabilities(calibration)
     return Calibrated(

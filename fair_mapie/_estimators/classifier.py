@@ -22,6 +22,7 @@ from fair_mapie._estimators.attributes import read_attributes
 from fair_mapie._estimators.calibrate import calibrate, check_problem
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
 from fair_mapie._estimators.predictor import Predictor, conformalize_models
+from fair_mapie._estimators.recalibrate import for_time_series
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.saving import VersionedPickleMixin
 from fair_mapie._estimators.settings import Settings, read_settings
@@ -42,7 +43,7 @@ from fair_mapie._inputs.blocks import average
 from fair_mapie._models.fitted import Models, is_prefit, takes_groups
 from fair_mapie._models.memory import train_or_recall
 from fair_mapie._models.precomputed import remember_columns
-from fair_mapie._models.splitting import make_splits
+from fair_mapie._models.splitting import follows_time, make_splits
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.metrics import coverage_score
 from fair_mapie.partitions import BasePartition
@@ -82,7 +83,8 @@ class FairConformalClassifier(
         Whether to learn better probabilities from a third of the calibration rows,
         which then set no threshold. That makes most models' sets smaller. ``"auto"``
         does so if there are over two classes and the model gives exact zeros, as
-        forests and nearest neighbours do. All predictions then use the result.
+        forests and nearest neighbours do, unless `cv` splits by time. All predictions
+        then use the result.
     conformalize_size : float or int, default=0.25
         The share, or the number, of rows that `fit` holds out at random if `cv` is
         None. With `groups`, it counts people.
@@ -246,6 +248,7 @@ class FairConformalClassifier(
             models = get_predictor(self).models
             fingerprint = get_predictor(self).fingerprint
         check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
+        _, seed = self._draw_seeds()
         self.predictor_ = conformalize_models(
             models,
             self._settings(),
@@ -253,7 +256,7 @@ class FairConformalClassifier(
             y,
             sensitive_features=sensitive_features,
             groups=groups,
-            random_state=self._draw_seeds()[1],
+            random_state=seed,
             sensitive_columns=self.sensitive_columns,
             fingerprint=fingerprint,
             known_groups=getattr(self, "_fit_groups", None),
@@ -362,7 +365,7 @@ class FairConformalClassifier(
 
     def _settings(self) -> Settings:
         check_parameters(self, _CONSTRAINTS)
-        return read_settings(
+        settings = read_settings(
             self.partition,
             self.confidence_level,
             self.conformity_score,
@@ -371,6 +374,7 @@ class FairConformalClassifier(
             self.n_jobs,
             self.recalibrate,
         )
+        return for_time_series(settings) if follows_time(self.cv) else settings
 
     def _draw_seeds(self) -> tuple[int, int]:
         """Return the seeds of the split and of calibration."""
@@ -395,6 +399,7 @@ class FairConformalClassifier(
         self, X: Data, y: Data, sensitive_features: Data, groups: Data
     ) -> Predictor:
         """Calibrate a model that needs no training on all rows."""
+        _, seed = self._draw_seeds()
         return conformalize_models(
             Models.of(remember_columns(self.estimator, X)),
             self._settings(),
@@ -402,7 +407,7 @@ class FairConformalClassifier(
             y,
             sensitive_features=sensitive_features,
             groups=groups,
-            random_state=self._draw_seeds()[1],
+            random_state=seed,
             sensitive_columns=self.sensitive_columns,
         )
 
@@ -428,6 +433,9 @@ class FairConformalClassifier(
         splits = make_splits(
             self.cv, self.conformalize_size, X, sample.y, sample.people, rng
         )
+        if splits.in_time_order and settings.recalibrate == "auto":
+            # The rows may be a series, or may have been shuffled: only the user knows.
+            settings = for_time_series(settings)
         held_out = sample.take(splits.rows)
         # All that can be refused is refused before a model trains.
         check_problem(settings, held_out)

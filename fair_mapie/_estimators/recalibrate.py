@@ -1,6 +1,6 @@
 """Whether to recalibrate the probabilities, and which rows teach the map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,17 @@ class Recalibrated:
     reserved: Ints | None = None
 
 
+def for_time_series(settings: Settings) -> Settings:
+    """Turn recalibration off, or refuse it if the user asked for it."""
+    if settings.recalibrate and settings.recalibrate != "auto":
+        raise ValueError(
+            "recalibrate=True can't be used with a cv that splits by time: it would "
+            "learn the calibration period's mix of classes, and later rows would be "
+            "covered too little. Leave it out. For a forest, raise min_samples_leaf."
+        )
+    return replace(settings, recalibrate=False)
+
+
 def recalibrate_rows(
     settings: Settings,
     sample: Sample,
@@ -36,26 +47,27 @@ def recalibrate_rows(
     if not _is_wanted(settings, proba, folds):
         return Recalibrated(proba)
 
-    if folds is not None:
-        # The other folds teach each fold's map, so every row still calibrates.
-        maps = []
-        improved = np.empty(proba.shape)
-        for fold in range(folds.max() + 1):
-            own = folds == fold
-            maps.append(_learn(sample, proba, np.flatnonzero(~own)))
-            improved[own] = _apply(maps[-1], proba[own])
-        return Recalibrated(improved, tuple(maps), reserved=np.empty(0, dtype=np.intp))
-
     n_people = count_people(sample.people, len(proba))
-    to_spare = n_people - rows_for_steady_threshold(settings.levels.max())
+    to_spare = n_people - rows_for_steady_threshold(settings.levels.min())
     n_teaching = min(n_people // 3, to_spare)
     if n_teaching < 1:
         return Recalibrated(proba)
     # A stream of its own, apart from that of the score and the partition.
     rng = make_generator(random_state).spawn(1)[0]
     teaching, _ = split_people(sample.people, len(proba), n_teaching, rng)
-    only_map = _learn(sample, proba, teaching)
-    return Recalibrated(_apply(only_map, proba), (only_map,), reserved=teaching)
+    if folds is None:
+        only_map = _learn(sample, proba, teaching)
+        return Recalibrated(_apply(only_map, proba), (only_map,), teaching)
+
+    # A fold's own rows teach its map. The other folds' models have seen this fold, and
+    # a map that was learned from their probabilities can lose ten points of coverage.
+    maps = []
+    improved = np.empty(proba.shape)
+    for fold in range(folds.max() + 1):
+        own = folds == fold
+        maps.append(_learn(sample, proba, teaching[own[teaching]]))
+        improved[own] = _apply(maps[-1], proba[own])
+    return Recalibrated(improved, tuple(maps), teaching)
 
 
 def apply_maps(maps: tuple[Recalibration, ...], probas: list[Floats]) -> list[Floats]:

@@ -15,7 +15,7 @@ from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.placement import Placement
 from fair_mapie._core.rule import Ranking, Rule
 from fair_mapie._core.table import ScoreTable
-from fair_mapie._core.targets import Quantiles, Target
+from fair_mapie._core.targets import Quantiles, Target, follows_ranks
 from fair_mapie._core.transform import Identity, Transform
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._wording import (
@@ -55,6 +55,8 @@ class BasePartition(BaseEstimator, ABC):
         The labels.
     groups_ : list of length n_groups
         The groups. Those of several attributes taken apart are (attribute, value).
+    transform_ : Transform
+        What `learn` returned, or the identity.
     rule_ : object
         What the estimators predict from. It never changes, whatever is set later.
 
@@ -79,6 +81,7 @@ class BasePartition(BaseEstimator, ABC):
     classes_: list[Any]
     groups_: list[Any]
     levels_: Floats
+    _shown_thresholds: Floats
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -89,6 +92,20 @@ class BasePartition(BaseEstimator, ABC):
                     "the scores, return a Transform from learn. To change the "
                     "thresholds, return a Target from set_thresholds."
                 )
+
+    @property
+    def thresholds_(self) -> Floats:
+        """The thresholds, to be read only: changing them would change no set."""
+        view = self._shown_thresholds.view()
+        view.flags.writeable = False
+        return view
+
+    @thresholds_.setter
+    def thresholds_(self, thresholds: Floats) -> None:
+        raise AttributeError(
+            "Setting thresholds_ would change no set. Return Target(thresholds) from "
+            "set_thresholds."
+        )
 
     @abstractmethod
     def get_cells(self) -> Sequence[Any]:
@@ -214,7 +231,7 @@ class BasePartition(BaseEstimator, ABC):
         self.rule_, table = self._calibrate(calibration)
 
         target = self.rule_.target
-        self.thresholds_ = target.thresholds
+        show_thresholds(self, target.thresholds)
         cells = list(self.get_cells())
         self.cells_ = cells if target.cells is None else target.cells
         self.counts_ = table.counts if target.counts is None else target.counts
@@ -251,6 +268,8 @@ class BasePartition(BaseEstimator, ABC):
         everyone: Ints = np.arange(len(calibration.y))
         has_folds = calibration.folds is not None
         parts = self.split_rows(calibration)
+        learns = parts is not None
+        # With folds, these give only a summary: each fold gets a split of its own.
         if parts is None or has_folds:
             learning, setting = everyone, everyone
         else:
@@ -263,14 +282,11 @@ class BasePartition(BaseEstimator, ABC):
         target = self.set_thresholds(table, calibration, setting)
         self._check_target(target, placement)
 
-        # A subclass of Quantiles may give rows other thresholds than its ranks imply.
-        has_ranks = type(target) is Quantiles
-        if has_ranks and has_folds:
-            learns = parts is not None
-            rankings = self._rank_by_fold(calibration, placement, learns)
-        elif has_ranks:
-            rankings = (Ranking(placement, table),)
-        elif has_folds and parts is not None:
+        if follows_ranks(target, table, calibration.levels):
+            rankings: tuple[Ranking, ...] = (Ranking(placement, table),)
+            if has_folds:
+                rankings = self._rank_by_fold(calibration, placement, learns)
+        elif has_folds and learns:
             # The folds vote with these very thresholds, so they can't come from rows
             # that were learned from. Split the rows after all.
             rule, table = self._calibrate(replace(calibration, folds=None))
@@ -283,8 +299,10 @@ class BasePartition(BaseEstimator, ABC):
     def _place(self, calibration: Calibration, rows: Ints) -> Placement:
         """Learn from `rows`, and keep the result apart from any later change."""
         transform = self.learn(calibration, rows)
+        self.transform_ = Identity() if transform is None else transform
         return Placement(
-            transform=Identity() if transform is None else transform,
+            transform=self.transform_,
+            # Bound to a copy, so that a later `set_params` changes no set.
             assign_cells=copy(self).assign_cells,
             n_cells=len(self.get_cells()),
             blind=is_blind(self),
@@ -301,7 +319,8 @@ class BasePartition(BaseEstimator, ABC):
             own = calibration.folds == fold
             if learns:
                 placement = copy(self)._place(calibration, np.flatnonzero(~own))
-            table = placement.tabulate(calibration, np.flatnonzero(own))
+            setting = calibration.without_reserved(np.flatnonzero(own))
+            table = placement.tabulate(calibration, setting)
             rankings.append(Ranking(placement, table))
         return tuple(rankings)
 
@@ -332,6 +351,11 @@ def pose(
     partition.groups_ = groups
     partition.levels_ = levels
     partition.check_settings(len(classes), len(groups))
+
+
+def show_thresholds(partition: BasePartition, thresholds: Floats) -> None:
+    """Set what `thresholds_` shows, where the rule's own are on another scale."""
+    partition._shown_thresholds = thresholds
 
 
 def is_blind(partition: BasePartition) -> bool:

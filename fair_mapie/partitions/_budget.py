@@ -1,5 +1,7 @@
 """A mean set size that the user fixed, in place of a level of coverage."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
@@ -7,59 +9,96 @@ import numpy as np
 
 from fair_mapie._compat import Interval
 from fair_mapie._core.bounds import lower_bound, one_row_per_person
-from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.calibration import Calibration, no_groups
 from fair_mapie._core.targets import Target
-from fair_mapie._core.transform import ROUNDING, Transform
+from fair_mapie._core.transform import apply_to_new
+from fair_mapie._inputs import count_labels, row_blocks
 from fair_mapie._inputs.blocks import read_rows
-from fair_mapie._typing import Ints
-from fair_mapie.partitions._base import BasePartition
+from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie.partitions._base import BasePartition, is_blind
 from fair_mapie.partitions._sampling import sample_at_random
 from fair_mapie.partitions._wording import warn_if_short
 
 MEAN_SIZE: list[Any] = [Interval(Real, 0, None, closed="neither"), None]
 
 
-def spend(
-    mean_size: float, transform: Transform, calibration: Calibration, rows: Ints
-) -> float:
-    """Return a threshold on z that gives `rows` as many labels as the budget allows."""
-    rows = sample_at_random(calibration, rows)
-    if not len(rows):
-        raise ValueError("mean_size needs calibration rows of at least two people.")
-    proba = read_rows(calibration.proba, rows)
-    scores = calibration.score.checked_scores(proba)
-    z = np.array(transform.apply(scores, proba, calibration.groups[rows]))
-    if not calibration.allow_empty:
-        z[np.arange(len(rows)), z.argmin(axis=1)] = -np.inf
-
-    n_allowed = int(mean_size * len(rows))
-    if n_allowed >= z.size:
-        return np.inf
-    first_out = np.partition(z, n_allowed, axis=None)[n_allowed]
-    # Labels that tie with it stay out too, even with the benefit of rounding.
-    return float(first_out - 2 * ROUNDING)
-
-
 class Budget(Target):
     """One threshold for all cells and levels, and the coverage that it reaches.
 
-    `rows` played no part in choosing the threshold, so their bound is exact.
+    The other rows choose the threshold, so the bound from `rows` is exact.
     """
 
     def __init__(
         self,
-        threshold: float,
-        n_cells: int,
-        transform: Transform,
+        mean_size: float,
+        partition: BasePartition,
         calibration: Calibration,
         rows: Ints,
     ) -> None:
-        super().__init__(np.full((n_cells, len(calibration.levels)), threshold))
-        z = transform.apply_to_true_labels(calibration, rows, calibration.groups[rows])
+        if calibration.folds is not None:
+            raise ValueError(
+                "mean_size can't be used with several folds: no row is new to all the "
+                "models, so none can tell how large their joint sets are. Leave cv out."
+            )
+        others = np.delete(np.arange(len(calibration.y)), rows)
+        if not len(others):
+            raise ValueError("mean_size needs calibration rows of at least two people.")
+        trial = _Trial(partition, calibration)
+        threshold = trial.spend(mean_size, sample_at_random(calibration, others))
+        shape = len(partition.get_cells()), len(calibration.levels)
+        super().__init__(np.full(shape, threshold))
+
         # A top label that fills an empty set would only add to these.
-        hits = z <= threshold
+        hits = trial.hits(threshold, rows)
         self.coverage = float(hits.mean())
         self.bound = float(lower_bound(hits[one_row_per_person(calibration, rows)]))
+
+
+class _Trial:
+    """Gives calibration rows the very sets that prediction would, ties included."""
+
+    def __init__(self, partition: BasePartition, calibration: Calibration) -> None:
+        self._transform = partition.transform_
+        self._calibration = calibration
+        self._groups = calibration.groups
+        if is_blind(partition):
+            self._groups = no_groups(len(calibration.y))
+
+    def spend(self, mean_size: float, rows: Ints) -> float:
+        """Return the highest threshold whose sets keep within the budget."""
+        proba = read_rows(self._calibration.proba, rows)
+        score = self._calibration.score
+        z = apply_to_new(self._transform, proba, self._groups[rows], score)
+        # Halfway between two values, no rounding moves a label in or out.
+        values = np.unique(z[np.isfinite(z)])
+        midpoints = (values[:-1] + values[1:]) / 2
+        candidates = np.concatenate([[-np.inf], midpoints, [np.inf]])
+
+        def mean_size_at(threshold: float) -> float:
+            masks = (mask for _, mask in self._sets(threshold, rows))
+            sizes = np.concatenate([count_labels(mask) for mask in masks])
+            if not self._calibration.allow_empty:
+                sizes = np.maximum(sizes, 1)
+            return float(sizes.mean())
+
+        n_within = bisect_right(candidates, mean_size, key=mean_size_at)
+        return float(candidates[max(0, n_within - 1)])
+
+    def hits(self, threshold: float, rows: Ints) -> Bools:
+        """Tell whether each row's set holds its true label."""
+        y = self._calibration.y[rows]
+        hits = np.empty(len(rows), dtype=bool)
+        for part, mask in self._sets(threshold, rows):
+            hits[part] = mask[np.arange(len(mask)), y[part]]
+        return hits
+
+    def _sets(self, threshold: float, rows: Ints) -> Iterator[tuple[slice, Bools]]:
+        thresholds: Floats = np.full((1, 1, 1), threshold)
+        score, groups = self._calibration.score, self._groups[rows]
+        for part, proba in row_blocks(self._calibration.proba, rows, checked=True):
+            masks = np.empty((1, *proba.shape), dtype=bool)
+            self._transform.select(proba, groups[part], score, thresholds, masks)
+            yield part, masks[0]
 
 
 def report_budget(partition: BasePartition, mean_size: float) -> float:

@@ -8,10 +8,9 @@ from fair_mapie._compat import check_parameters
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
-from fair_mapie._core.transform import Identity, Transform
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._budget import MEAN_SIZE, Budget, report_budget, spend
+from fair_mapie.partitions._budget import MEAN_SIZE, Budget, report_budget
 from fair_mapie.partitions._wording import AT_THE_BOUND
 
 
@@ -27,7 +26,7 @@ class Marginal(BasePartition):
         If given, spend this many labels on average, or fewer where scores tie. Half of
         the calibration rows find that threshold, and the others measure its coverage.
         The level then only decides whether to raise
-        :class:`~fair_mapie.exceptions.SizeCapWarning`.
+        :class:`~fair_mapie.exceptions.SizeCapWarning`. It takes no folds.
 
     Attributes
     ----------
@@ -67,17 +66,12 @@ class Marginal(BasePartition):
             return None
         return calibration.split(calibration.n_people // 2)
 
-    def learn(self, calibration: Calibration, rows: Ints) -> Transform | None:
-        if self.mean_size is not None:
-            self._threshold = spend(self.mean_size, Identity(), calibration, rows)
-        return None
-
     def set_thresholds(
         self, table: ScoreTable, calibration: Calibration, rows: Ints
     ) -> Target:
         if self.mean_size is None:
             return super().set_thresholds(table, calibration, rows)
-        return Budget(self._threshold, len(table.counts), Identity(), calibration, rows)
+        return Budget(self.mean_size, self, calibration, rows)
 
     def describe_guarantee(self) -> str:
         return "overall" if self.mean_size is None else AT_THE_BOUND
@@ -89,4 +83,4 @@ class Marginal(BasePartition):
         return self
 
     def _is_proved_across_folds(self) -> bool:
-        return type(self) is Marginal and self.mean_size is None
+        return type(self) is Marginal

@@ -26,10 +26,7 @@ def qualify_guarantee(
     text += calibration.condition
     if calibration.folds is None:
         return text
-    if where == AT_THE_BOUND:
-        return f"{text}, from the folds' own models: nothing is proved for their vote"
-    # A fold's recalibration was learned from models that had seen that fold.
-    if not proved_across_folds or calibration.reserved is not None:
+    if not proved_across_folds:
         return f"{text}: about the level in practice, but nothing is proved"
     worst = ", ".join(f"{max(0, 2 * level - 1):.4g}" for level in calibration.levels)
     return f"{text}: about the level in practice, and about {worst} at worst"

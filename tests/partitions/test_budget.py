@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from scipy.stats import binom
 
 from fair_mapie import FairConformalClassifier
 from fair_mapie.exceptions import SizeCapWarning
-from fair_mapie.partitions import Backward, EqualSetSize, Marginal
+from fair_mapie.partitions import Backward, EqualSetSize, Marginal, Transform
 from tests.helpers import (
     PassThrough,
     calibrate,
+    coverage_margin,
     covered,
     draw,
     ignore_small_cells,
@@ -20,11 +22,10 @@ from tests.helpers import (
 pytestmark = pytest.mark.filterwarnings("ignore::fair_mapie.exceptions.SizeCapWarning")
 
 
-@pytest.mark.parametrize("cv", [None, 3])
 @pytest.mark.parametrize("allow_empty", [True, False])
 @pytest.mark.parametrize("score", ["lac", "aps"])
 @pytest.mark.parametrize("equal", [False, True])
-def test_the_budget_is_spent(equal, score, allow_empty, cv):
+def test_the_budget_is_spent(equal, score, allow_empty):
     rng = np.random.default_rng(0)
     (proba, y, groups), new = draw(rng, 16_000, 8), draw(rng, 8000, 8)
     partition = (
@@ -36,7 +37,6 @@ def test_the_budget_is_spent(equal, score, allow_empty, cv):
         conformity_score=score,
         confidence_level=[0.5, 0.9],
         allow_empty=allow_empty,
-        cv=cv,
         random_state=0,
     ).fit(proba, y, sensitive_features=groups)
     masks = clf.predict_mask(new[0], sensitive_features=new[2])
@@ -48,6 +48,50 @@ def test_the_budget_is_spent(equal, score, allow_empty, cv):
     assert abs(sizes.mean() - 3) < noise
     assert (np.abs(by_group - 3).max() < noise) == equal
     assert "coverage_bound_" in clf.guarantee_
+
+
+BUDGETS = [Marginal(mean_size=3), EqualSetSize("marginal", mean_size=3)]
+
+
+@ignore_small_cells
+@pytest.mark.parametrize("partition", BUDGETS, ids=str)
+def test_a_model_that_is_far_too_sure_keeps_the_budget(partition):
+    proba, y, groups = draw(np.random.default_rng(0), 2000, 10)
+    # Most labels' scores are then within 1e-12 of 1, where they tie.
+    proba = softmax(40 * np.log(proba), axis=1)
+    clf = calibrate(proba, y, groups, partition=partition)
+    assert 1 < clf.predict_mask(proba, sensitive_features=groups).sum(axis=1).mean() < 3
+
+
+@pytest.mark.parametrize("partition", BUDGETS, ids=str)
+def test_folds_are_refused(partition):
+    proba, y, groups = draw(np.random.default_rng(0), 200)
+    clf = FairConformalClassifier(PassThrough(5), partition, cv=2)
+    with pytest.raises(ValueError, match="mean_size can't be used with several folds"):
+        clf.fit(proba, y, sensitive_features=groups)
+
+
+@ignore_small_cells
+@pytest.mark.parametrize("partition", BUDGETS, ids=str)
+def test_a_subclass_spends_and_bounds_on_its_own_transform(partition):
+    class Stretch(Transform):
+        def apply(self, scores, proba, groups):
+            return 10 * scores * proba.max(axis=1, keepdims=True)
+
+    class Stretched(type(partition)):
+        def learn(self, calibration, rows):
+            super().learn(calibration, rows)
+            return Stretch()
+
+    rng = np.random.default_rng(0)
+    old, (proba, y, groups) = draw(rng, 4000, 8), draw(rng, 4000, 8)
+    clf = calibrate(*old, partition=Stretched(**partition.get_params()))
+    mask = clf.predict_mask(proba, sensitive_features=groups)
+    sizes = mask.sum(axis=1)
+    assert sizes.mean() == pytest.approx(3, abs=margin(sizes[:1000]))
+    bound = clf.partition_.coverage_bound_
+    error = coverage_margin(bound, 1000, 4000)
+    assert covered(mask, y).mean() == pytest.approx(bound, abs=error)
 
 
 def test_ties_never_pass_the_budget():

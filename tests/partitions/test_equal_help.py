@@ -181,6 +181,28 @@ def assert_expects_the_gap(partition, samples):
 
 
 @ignore_small_cells
+def test_tiny_real_groups_get_no_larger_gap_than_from_one_threshold(adult):
+    y = adult.model.classes_.searchsorted(adult.y)
+    race, differences = adult.X["race"].to_numpy(), []
+    for seed in range(40):
+        old = np.random.default_rng(seed).choice(len(y), 1500, replace=False)
+        rows = adult.proba[old], y[old], race[old]
+        gaps = [
+            set_size_difference(
+                y,
+                calibrate(*rows, partition=partition, random_state=seed).predict_mask(
+                    adult.proba, sensitive_features=race
+                ),
+                sensitive_features=race,
+                labels=range(14),
+            )
+            for partition in (EqualSetSize("marginal"), "marginal")
+        ]
+        differences.append(gaps[0] - gaps[1])
+    assert np.mean(differences) < margin(differences) / 2
+
+
+@ignore_small_cells
 @pytest.mark.filterwarnings("ignore::fair_mapie.exceptions.UnevenRowsWarning")
 @pytest.mark.parametrize("guarantee", ["per_group", "marginal"])
 def test_the_expected_gap_allows_for_people_with_many_rows(guarantee):

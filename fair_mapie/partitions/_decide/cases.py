@@ -1,5 +1,6 @@
 """The decisions that a model would make, counted at each threshold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,8 +41,6 @@ class Tally:
     # These have shape (n_groups, n_thresholds).
     decided: Floats
     wrong: Floats
-    # The number of wrong decisions that the probabilities themselves predict.
-    predicted: Floats
 
 
 @dataclass(frozen=True)
@@ -68,24 +67,25 @@ class Cases:
         return np.unique(np.append(quantiles, 0))[::-1]
 
     def tally(self, thresholds: Floats) -> Tally:
-        """Count the rows that reach each threshold, up to rounding."""
+        """Count the rows that reach each threshold, and the wrong ones among them."""
+        decided, wrong = self.add_up(thresholds, [None, self.is_wrong])
+        return Tally(thresholds, decided, wrong)
+
+    def add_up(
+        self, thresholds: Floats, values: Sequence[Floats | Bools | None]
+    ) -> Floats:
+        """Sum each of `values` over the rows that reach a threshold, up to rounding.
+
+        None counts the rows. The shape is (n_values, n_groups, n_thresholds).
+        """
         n_reached = np.searchsorted(thresholds[::-1] - ROUNDING, self.confidence)
         # Each row counts at the first threshold that it reaches, and at all later ones.
         first = len(thresholds) - n_reached
-        bins = self.groups * len(thresholds) + first[:, None]
-
-        def add_up(weights: Floats | Bools | None) -> Floats:
-            sums = np.zeros(self.n_groups * len(thresholds))
-            for column in bins.T:
-                sums += np.bincount(column, weights, len(sums))
-            return sums.reshape(self.n_groups, -1).cumsum(axis=1)
-
-        return Tally(
-            thresholds=thresholds,
-            decided=add_up(None),
-            wrong=add_up(self.is_wrong),
-            predicted=add_up(1 - self.confidence),
-        )
+        sums = np.zeros((len(values), self.n_groups * len(thresholds)))
+        for groups in self.groups.T:
+            bins = groups * len(thresholds) + first
+            sums += [np.bincount(bins, own, sums.shape[1]) for own in values]
+        return sums.reshape(len(values), self.n_groups, -1).cumsum(axis=2)
 
     def _take(self, rows: Ints) -> "Cases":
         groups = self.groups.take(rows, axis=0)

@@ -18,10 +18,11 @@ from fair_mapie._core.transform import ROUNDING, Transform
 from fair_mapie._inputs import row_blocks
 from fair_mapie._inputs.caps import read_caps
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._base import BasePartition
+from fair_mapie.partitions._base import BasePartition, show_thresholds
 from fair_mapie.partitions._decide.advice import Blocked, warn_of_blocked
 from fair_mapie.partitions._decide.cases import Cases, Confidence, top_labels
-from fair_mapie.partitions._decide.search import choose_starts, upper_bounds, walk_down
+from fair_mapie.partitions._decide.search import upper_bounds, walk_down
+from fair_mapie.partitions._decide.start import choose_starts, log_chances
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "guarantee": [StrOptions({"per_group", "marginal"})],
@@ -144,9 +145,9 @@ class DecideOrDefer(BasePartition):
         scale = max(calibration.n_people - n_planning, 1) / max(n_planning, 1)
         self._plans = []
         for cases, cap in zip(by_label, self.max_error_, strict=True):
-            tally = cases.tally(cases.choose_thresholds())
-            starts = choose_starts(tally, cap, self.certainty, scale, self.blind)
-            self._plans.append((tally.thresholds, starts))
+            thresholds = cases.choose_thresholds()
+            chances = log_chances(cases, thresholds, cap, self.certainty, scale)
+            self._plans.append((thresholds, choose_starts(chances, self.blind)))
         return Confidence()
 
     def set_thresholds(
@@ -194,7 +195,7 @@ class DecideOrDefer(BasePartition):
         self.coverage_ = 1 - self.max_error_.max(keepdims=True)
         # Users get the thresholds without what only the rule needs.
         thresholds = (self.thresholds_ + 2 * ROUNDING).round(12)
-        self.thresholds_ = np.where(thresholds < _NEVER, thresholds, np.inf)
+        show_thresholds(self, np.where(thresholds < _NEVER, thresholds, np.inf))
         return self
 
     def to_frame(self) -> pd.DataFrame:

@@ -5,41 +5,10 @@ test fails. Such a fixed sequence needs no correction for the number of tests.
 """
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri
 from scipy.stats import beta, binom
 
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.partitions._decide.cases import Tally
-
-# The belief that the model is right about a group weighs as much as this many errors.
-_PRIOR_ERRORS = 4
-
-
-def choose_starts(
-    tally: Tally, cap: float, certainty: float, scale: float, shared: bool
-) -> Ints:
-    """Return each group's start: the threshold that is likeliest to pass its test.
-
-    Higher ones decide too few rows to show anything, and lower ones err too often. The
-    tests will get `scale` times these rows. A bad start loses decisions, not the cap.
-    """
-    # Each group errs some multiple of what the model predicts, judged on all its rows.
-    n_errors = tally.wrong[:, -1:] + _PRIOR_ERRORS
-    multiple = n_errors / (tally.predicted[:, -1:] + _PRIOR_ERRORS)
-    # That forecast is steady but may be biased, and the count is the reverse.
-    error = (multiple * tally.predicted + tally.wrong) / 2
-    error /= np.maximum(tally.decided, 1)
-
-    n_tested = scale * np.maximum(tally.decided, 0.5)
-    # Half an error more allows for the counts being whole numbers.
-    room = _angle(cap) - _angle(error + 0.5 / n_tested)
-    margin = ndtri(certainty) / np.sqrt(n_tested)
-    # The test's own noise, and that of the multiple.
-    spread = np.sqrt(1 / n_tested + error / n_errors)
-    log_chances = log_ndtr((room - margin) / spread)
-    if shared:
-        return np.full(len(log_chances), log_chances.sum(axis=0).argmax())
-    return log_chances.argmax(axis=1)
 
 
 def walk_down(
@@ -66,8 +35,3 @@ def upper_bounds(
 def _passes(tally: Tally, cap: float, certainty: float) -> Bools:
     """Tell where so few errors would be unlikely, if their chance were the cap."""
     return binom.cdf(tally.wrong, tally.decided, cap) <= 1 - certainty
-
-
-def _angle(share: Floats | float) -> Floats:
-    """Put a share of n rows on the scale where its variance is 1 / n."""
-    return 2 * np.arcsin(np.sqrt(np.minimum(share, 1)))

@@ -46,7 +46,7 @@ class SizeOffsets(SizeScale):
         self._score_curve = Curve.of_odds(scores)
         odds = self._score_curve(scores)
         odds[scores == -np.inf] = -np.inf
-        true = self._score_curve(calibration.scores[rows])
+        true_odds = self._score_curve(calibration.scores[rows])
         # The solver passes over these many times, and this layout halves its time.
         by_label = np.ascontiguousarray(odds.T, dtype=np.float32)
 
@@ -55,24 +55,25 @@ class SizeOffsets(SizeScale):
         group_means = GroupMeans(calibration, rows)
         weights = np.empty((features.values.shape[1], len(aims)))
         for column, aim in enumerate(aims):
-            find_intercept = partial(_find_intercept, aim, true, by_label)
+            find_intercept = partial(_find_intercept, aim, true_odds, by_label)
             problem = OffsetProblem(
                 by_label, features.values, features.reach, group_means, find_intercept
             )
             weights[:, column] = problem.solve()
             if max_gap > 0:
-                free = np.zeros(len(weights))
+                unequalized = np.zeros(len(weights))
                 if not blind:
                     # The first features are then the groups' indicators.
-                    for group, offset in aim.equal_coverage(true).items():
-                        free[group] = offset
-                weights[:, column] = problem.relax(weights[:, column], free, max_gap)
+                    for group, offset in aim.equal_coverage(true_odds).items():
+                        unequalized[group] = offset
+                equalized = weights[:, column]
+                weights[:, column] = problem.relax(equalized, unequalized, max_gap)
         self._offsets = features.combine(weights)
 
         offsets = self._offsets(proba, groups)
         self._intercepts = np.array(
             [
-                _find_intercept(aim, true, by_label, own)
+                _find_intercept(aim, true_odds, by_label, own)
                 for aim, own in zip(aims, offsets.T, strict=True)
             ]
         )
@@ -82,6 +83,7 @@ class SizeOffsets(SizeScale):
         self._z_curve = Curve.of_odds(warp(odds, thresholds, self._anchors))
 
         if blind:
+            # Left-out features show the sizes that new rows would get.
             as_if_new = features.values @ weights
             as_if_new += self._anchors - as_if_new.mean(axis=0)
             change = _sizes(by_label, as_if_new) - _sizes(by_label, thresholds)
@@ -145,13 +147,17 @@ class SizeOffsets(SizeScale):
     def _to_scores(self, z: Floats, proba: Floats, groups: Ints) -> Floats:
         """Return each row's largest scores within `z`, of shape (n or 1, n_levels)."""
         aimed = self._aimed_thresholds(proba, groups)
+        # The inverse of `apply`.
         return self._score_curve.invert(warp(z + ROUNDING, self._anchors, aimed))
 
 
-def _find_intercept(aim: Aim, true: Floats, by_label: Floats, offsets: Floats) -> float:
-    # Only a budget reads all labels, which takes as long as the rest of a step.
-    everything = by_label if aim.mean_size is None else by_label - offsets
-    return aim.intercept(true - offsets, everything)
+def _find_intercept(
+    aim: Aim, true_odds: Floats, by_label: Floats, offsets: Floats
+) -> float:
+    if aim.mean_size is not None:
+        # Only a budget reads all labels, which takes as long as the rest of a step.
+        by_label = by_label - offsets
+    return aim.intercept(true_odds - offsets, by_label)
 
 
 def _sizes(by_label: Floats, thresholds: Floats) -> Floats:

@@ -12,8 +12,8 @@ from fair_mapie._core.ranks import rows_for_steady_threshold, rows_needed
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._budget import MEAN_SIZE, Budget, report_budget, spend
+from fair_mapie.partitions._base import BasePartition, show_thresholds
+from fair_mapie.partitions._budget import MEAN_SIZE, Budget, report_budget
 from fair_mapie.partitions._equal_size.aims import make_aims
 from fair_mapie.partitions._equal_size.curves import SizeCurves
 from fair_mapie.partitions._equal_size.offsets import SizeOffsets
@@ -34,6 +34,8 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     "max_gap": [Interval(Real, 0, np.inf, closed="both")],
     "mean_size": MEAN_SIZE,
 }
+# On this many rows, coverage at level 0.9 varies by a point between fits.
+_ENOUGH_FOR_ONE_QUANTILE = 1000
 
 
 class EqualSetSize(BasePartition):
@@ -140,9 +142,9 @@ class EqualSetSize(BasePartition):
         if self._per_group:
             learning, setting = calibration.split(n_people // 2)
             tiny = TinyGroups.among(calibration, learning)
-            return learning, np.union1d(setting, tiny.spared_rows)
+            return learning, np.union1d(setting, tiny.kept_rows)
         # One pooled quantile needs fewer rows than the offsets of small groups do.
-        to_spare = min(3 * n_people // 4, n_people - 1000)
+        to_spare = min(3 * n_people // 4, n_people - _ENOUGH_FOR_ONE_QUANTILE)
         return calibration.split(max(n_people // 2, to_spare))
 
     def learn(self, calibration: Calibration, rows: Ints) -> SizeScale:
@@ -158,8 +160,6 @@ class EqualSetSize(BasePartition):
                 scale.tiny_groups = TinyGroups.among(calibration, rows)
         else:
             scale = self._learn_offsets(calibration, rows)
-        if self.mean_size is not None:
-            self._threshold = spend(self.mean_size, scale, calibration, rows)
         self._scale = scale
         return scale
 
@@ -173,18 +173,17 @@ class EqualSetSize(BasePartition):
         self._group_counts = by_group.counts
         if self.mean_size is not None:
             self.target_size_ = np.full(len(levels), float(self.mean_size))
-            n_cells = len(table.counts)
-            return Budget(self._threshold, n_cells, self._scale, calibration, rows)
+            return Budget(self.mean_size, self, calibration, rows)
 
-        leaders = self._choose_leaders(table.effective_counts)
-        common_size = self._mean_sizes(table.thresholds(levels)[leaders].max(axis=0))
+        shared = self._cells_that_set_the_size(table.effective_counts)
+        common_size = self._mean_sizes(table.thresholds(levels)[shared].max(axis=0))
         self.target_size_ = np.minimum(common_size, len(self.classes_))
         # On curves z is a size, so `max_gap` applies here. Offsets have allowed for it.
         slack = 0.0
         if self._uses_curves(calibration):
             slack = min(self.max_gap, len(self.classes_))
         own = self._per_group and not self.blind
-        return Quantiles(table, levels, own=own, shared=leaders, slack=slack)
+        return Quantiles(table, levels, own=own, shared=shared, slack=slack)
 
     def describe_guarantee(self) -> str:
         if self.mean_size is not None:
@@ -194,12 +193,13 @@ class EqualSetSize(BasePartition):
     def fit(self, calibration: Calibration) -> Self:
         super().fit(calibration)
         # The rule's thresholds are on z. Users get them as scores.
-        self.cells_, self.counts_, self.thresholds_ = self._scale.summarize(
+        self.cells_, self.counts_, thresholds = self._scale.summarize(
             self.rule_, calibration, self._group_counts
         )
+        show_thresholds(self, thresholds)
         if self._uses_curves(calibration) and type(self) is EqualSetSize:
             # Here they are the whole rule, and far quicker to apply than the curves.
-            self.rule_ = replace(self.rule_, group_thresholds=self.thresholds_.copy())
+            self.rule_ = replace(self.rule_, group_thresholds=thresholds)
         if self.mean_size is not None:
             self.coverage_bound_ = report_budget(self, self.mean_size)
 
@@ -227,12 +227,13 @@ class EqualSetSize(BasePartition):
             calibration, rows, aims, blind=self.blind, max_gap=self.max_gap
         )
 
-    def _choose_leaders(self, counts: Ints) -> Ints:
+    def _cells_that_set_the_size(self, counts: Ints) -> Ints:
         """Return the cells whose needs set the common size, the same at all levels."""
         if self.blind:
-            # No cell can get a size of its own, so even a tiny one leads.
+            # No cell can get a size of its own, so even a tiny one sets everyone's.
             return np.arange(len(counts))
-        return np.flatnonzero(counts >= _rows_to_lead(counts.max(), self.levels_.max()))
+        enough = _rows_to_set_the_size(counts.max(), self.levels_.max())
+        return np.flatnonzero(counts >= enough)
 
     def _by_group(self, calibration: Calibration, rows: Ints) -> ScoreTable:
         """Tabulate the z of the true labels of `rows`, in their groups."""
@@ -261,12 +262,13 @@ def _made_up_rows(calibration: Calibration) -> tuple[Calibration, Ints]:
     return made_up, np.arange(n_rows)
 
 
-def _rows_to_lead(largest_count: int, level: float) -> float:
+def _rows_to_set_the_size(largest_count: int, level: float) -> float:
     """Return how many rows a group needs in order to raise the others' size."""
     # In a smaller group, one outlier would set everyone's size.
     if largest_count >= rows_for_steady_threshold(level):
         return rows_for_steady_threshold(level)
-    # All groups are that small. Those with a finite threshold lead, or the largest.
+    # All groups are that small, so take those with a finite threshold.
     if largest_count >= rows_needed(level):
         return rows_needed(level)
+    # None has one. Take those with at least half as many rows as the largest.
     return largest_count / 2

@@ -46,14 +46,14 @@ class RemainingGap:
         # The true means are uncertain by a part of a sampling error. A new batch as
         # large as this one adds a whole one.
         noise = self._errors * calibration.rng.normal(size=(_N_DRAWS, *doubts.shape))
-        to_true = np.sqrt(1 - doubts) * noise - luck
-        to_new_batch = np.sqrt(2 - doubts) * noise - luck
-        self.expected = groups.gap(self._means + to_new_batch).mean(axis=0)
+        error_of_truth = np.sqrt(1 - doubts) * noise - luck
+        error_of_batch = np.sqrt(2 - doubts) * noise - luck
+        self.expected = groups.gap(self._means + error_of_batch).mean(axis=0)
 
         # The warning compares true gaps, since a batch's noise would blur both.
         plain_means = groups.of(plain.T).T
-        self._true_gap = groups.gap(self._means + to_true).mean(axis=0)
-        self._plain_gap = groups.gap(plain_means + to_true).mean(axis=0)
+        self._true_gap = groups.gap(self._means + error_of_truth).mean(axis=0)
+        self._plain_gap = groups.gap(plain_means + error_of_truth).mean(axis=0)
 
     def warn(self, partition: object, max_gap: float, per_group: bool) -> None:
         """Warn if the rule widens the gap of one threshold for all, or leaves most."""

@@ -48,7 +48,8 @@ def soft_sets(odds: Floats, thresholds: Floats) -> SoftSets:
     inside += 0.5
     inside.clip(0, 1, out=inside)
     sizes = inside.sum(axis=0).astype(np.float64)
-    # Only labels on their way in count, and x (1 - x) has the mean 1/6 over those.
+    # Only labels on their way in add to the slope. 6 x (1 - x) is a smooth stand-in
+    # for "x is between 0 and 1", with the same mean.
     fading = 6 * (sizes - np.einsum("ij,ij->j", inside, inside))
     return SoftSets(sizes, fading / _FADE)
 
@@ -104,10 +105,10 @@ class OffsetProblem:
                 break
         return weights
 
-    def relax(self, weights: Floats, free: Floats, max_gap: float) -> Floats:
-        """Go from the `free` weights towards `weights`, until the gap is allowed."""
+    def relax(self, weights: Floats, unequalized: Floats, max_gap: float) -> Floats:
+        """Go from `unequalized` towards `weights`, until the gap is allowed."""
         for share in np.linspace(0, 0.9, 10):
-            trial = free + share * (weights - free)
+            trial = unequalized + share * (weights - unequalized)
             sizes = self._sets_for(self._features @ trial).sizes
             if self._group_means.gap(self._group_means.of(sizes)) <= max_gap:
                 return trial

@@ -15,8 +15,8 @@ class TinyGroups:
 
     # For each group, whether it is tiny.
     is_tiny: Bools
-    # Their rows among those that were meant for learning.
-    spared_rows: Ints
+    # Their rows among those that were meant for learning, kept for their thresholds.
+    kept_rows: Ints
 
     @classmethod
     def among(cls, calibration: Calibration, learning: Ints) -> "TinyGroups":
@@ -26,10 +26,10 @@ class TinyGroups:
         return cls(is_tiny, learning[in_tiny])
 
     def count_in(self, rows: Ints, cells: Ints) -> Ints:
-        """Count spared rows in their tiny groups alone: they'd bias any other."""
-        spared = np.isin(rows, self.spared_rows)[:, None]
+        """Count kept rows in their tiny groups alone: they'd bias any other."""
+        kept = np.isin(rows, self.kept_rows)[:, None]
         in_tiny = np.isin(cells, np.flatnonzero(self.is_tiny))
-        return np.where(spared & ~in_tiny, -1, cells)
+        return np.where(kept & ~in_tiny, -1, cells)
 
 
 def without_tiny_groups(calibration: Calibration, rows: Ints) -> Ints:
@@ -39,7 +39,7 @@ def without_tiny_groups(calibration: Calibration, rows: Ints) -> Ints:
     were dropped first, and so would all that is learned.
     """
     while True:
-        dropped = TinyGroups.among(calibration, rows).spared_rows
+        dropped = TinyGroups.among(calibration, rows).kept_rows
         if not len(dropped):
             return rows
         if calibration.people is not None:
