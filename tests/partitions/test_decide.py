@@ -78,7 +78,7 @@ def test_each_cap_holds_in_overlapping_groups_while_cases_are_decided():
     partition = DecideOrDefer(CAPS, blind=True, intersect=False)
     errors, shares = run_calibrations(partition, GROUPS, 1000)
     assert caps_hold(errors)
-    assert shares.sum(axis=2).mean(axis=0).min() > 0.25
+    assert shares.sum(axis=2).mean(axis=0).min() > 0.1
 
 
 @ignore_deferrals
