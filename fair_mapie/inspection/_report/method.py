@@ -10,6 +10,7 @@ from fair_mapie._inputs import preview, to_list
 from fair_mapie._plotting import printable
 from fair_mapie.inspection._report.record import Record
 from fair_mapie.model_selection._pipelines import unwrap
+from fair_mapie.partitions import DecideOrDefer
 
 
 class Method(NamedTuple):
@@ -39,8 +40,10 @@ def describe_method(estimator: Any, record: Record) -> Method:
     # The settings of the fit, and not those that the estimator may have got since.
     settings = calibrated.settings
     facts["Method"] = _one_line(settings.partition)
-    facts["Conformity score"] = _one_line(settings.score)
-    facts["Confidence level"] = ", ".join(f"{level:g}" for level in settings.levels)
+    # A cap on errors reads no score, and its table of thresholds has the caps.
+    if not isinstance(settings.partition, DecideOrDefer):
+        facts["Conformity score"] = _one_line(settings.score)
+        facts["Confidence level"] = ", ".join(f"{v:g}" for v in settings.levels)
     reads = "Yes" if calibrated.reads_groups else "No, though the model itself may"
     facts["Reads a case's group"] = reads
     facts["Guarantee"] = classifier.partition_.guarantee_

@@ -185,8 +185,8 @@ class DecideOrDefer(BasePartition):
     def describe_guarantee(self) -> str:
         where = "in each group" if self.uses_groups else "overall"
         return (
-            f"each label's error within its cap {where}, with certainty "
-            f"{self.certainty}"
+            f"no level of coverage, but each decision's error within its cap {where}, "
+            f"with certainty {self.certainty}"
         )
 
     def fit(self, calibration: Calibration) -> Self:
