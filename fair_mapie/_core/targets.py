@@ -31,6 +31,8 @@ class Target:
     # The names and counts to show, for thresholds that aren't by the partition's cells.
     cells: list[Any] | None = None
     counts: Ints | None = None
+    # If not, warnings of what stands in the way of coverage don't apply.
+    aims_at_coverage = True
 
     def __init__(self, thresholds: Data) -> None:
         self._thresholds = np.array(thresholds, dtype=np.float64)

@@ -168,7 +168,8 @@ def calibrate(
     if calibration.reserved is not None:
         row_scores = np.delete(row_scores, calibration.reserved)
     partition = resolve_partition(settings.partition).fit(calibration)
-    warn_of_coarse_probabilities(calibration)
+    if partition.rule_.target.aims_at_coverage:
+        warn_of_coarse_probabilities(calibration)
     return Calibrated(
         settings=settings,
         classes=sample.classes,

@@ -238,6 +238,8 @@ class BasePartition(BaseEstimator, ABC):
         self.guarantee_ = qualify_guarantee(
             self.describe_guarantee(), calibration, self._is_proved_across_folds()
         )
+        if not target.aims_at_coverage:
+            return self
         if target.cells is None:
             warn_of_small_cells(self.rule_, cells, table.effective_counts, calibration)
         else:

@@ -40,6 +40,11 @@ class Budget(Target):
                 "mean_size can't be used with several folds: no row is new to all the "
                 "models, so none can tell how large their joint sets are. Leave cv out."
             )
+        if mean_size < 1 and not calibration.allow_empty:
+            raise ValueError(
+                f"mean_size={mean_size!r} needs some empty sets, but allow_empty is "
+                "False. Raise it to at least 1."
+            )
         others = np.delete(np.arange(len(calibration.y)), rows)
         if not len(others):
             raise ValueError("mean_size needs calibration rows of at least two people.")
@@ -48,7 +53,6 @@ class Budget(Target):
         shape = len(partition.get_cells()), len(calibration.levels)
         super().__init__(np.full(shape, threshold))
 
-        # A top label that fills an empty set would only add to these.
         hits = trial.hits(threshold, rows)
         self.coverage = float(hits.mean())
         self.bound = float(lower_bound(hits[one_row_per_person(calibration, rows)]))
@@ -76,10 +80,7 @@ class _Trial:
 
         def mean_size_at(threshold: float) -> float:
             masks = (mask for _, mask in self._sets(threshold, rows))
-            sizes = np.concatenate([count_labels(mask) for mask in masks])
-            if not self._calibration.allow_empty:
-                sizes = np.maximum(sizes, 1)
-            return float(sizes.mean())
+            return sum(np.count_nonzero(mask) for mask in masks) / len(rows)
 
         n_within = bisect_right(candidates, mean_size, key=mean_size_at)
         return float(candidates[max(0, n_within - 1)])
@@ -98,6 +99,9 @@ class _Trial:
         for part, proba in row_blocks(self._calibration.proba, rows, checked=True):
             masks = np.empty((1, *proba.shape), dtype=bool)
             self._transform.select(proba, groups[part], score, thresholds, masks)
+            if not self._calibration.allow_empty:
+                empty = np.flatnonzero(count_labels(masks[0]) == 0)
+                masks[0, empty, proba[empty].argmax(axis=1)] = True
             yield part, masks[0]
 
 

@@ -137,7 +137,20 @@ def test_a_rule_that_decides_nothing_is_not_praised():
     rows = lender(a=(2000, 0, 0, 0, 0), b=(2000, 0, 0, 0, 0))
     reading = audit(**rows, max_error=0.05).reading
     assert reading[0].startswith("100.0% of the sets hold every label")
-    assert reading[1].startswith("Target met, but only because no such decision")
+    assert reading[1].startswith("No such decision is made in any row")
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        {"max_error": {"yes": 0.05}},
+        {"min_ratio": {("decision_rate", "yes"): 0.8}},
+    ],
+)
+def test_a_target_for_a_decision_that_nobody_gets_doesnt_pass(target):
+    declines_all = (0, 1000, 1000, 0, 0)
+    result = audit(**lender(a=declines_all, b=declines_all), **target)
+    assert (result.verdict, result.passed) == ("undecided", False)
 
 
 def test_each_label_has_its_own_cap_and_the_worst_miss_comes_first():

@@ -160,3 +160,13 @@ def test_the_level_only_decides_whether_to_warn():
 def test_bad_budgets_are_refused(partition, message):
     with pytest.raises(ValueError, match=message):
         calibrate(*draw(np.random.default_rng(0), 50), partition=partition)
+
+
+def test_top_labels_that_fill_empty_sets_count_in_the_size_and_the_bound():
+    proba, y, _ = draw(np.random.default_rng(0), 4000)
+    clf = calibrate(proba, y, partition=Marginal(mean_size=1), allow_empty=False)
+    accuracy = np.mean(proba.argmax(axis=1) == y)
+    error = coverage_margin(accuracy, 2000)
+    assert clf.partition_.coverage_bound_ == pytest.approx(accuracy, abs=error)
+    with pytest.raises(ValueError, match="needs some empty sets"):
+        calibrate(proba, y, partition=Marginal(mean_size=0.5), allow_empty=False)

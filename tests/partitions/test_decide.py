@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import warnings
 
 import dask.dataframe as dd
 import numpy as np
@@ -18,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from fair_mapie import FairConformalClassifier, PrecomputedProbabilities, predict_mask
 from fair_mapie.conformity_scores import LAC
 from fair_mapie.exceptions import DeferralWarning
+from fair_mapie.inspection import audit
 from fair_mapie.metrics import singleton_rate
 from fair_mapie.model_selection import compare_partitions, make_set_scorer
 from fair_mapie.partitions import Calibration, DecideOrDefer
@@ -87,7 +89,7 @@ def test_each_cap_holds_with_a_threshold_for_each_group(certainty, copies):
     partition = DecideOrDefer(CAPS, certainty=certainty)
     errors, shares = run_calibrations(partition, GROUPS[:, 0], 100, copies)
     assert caps_hold(errors, certainty)
-    assert shares.sum(axis=2).mean(axis=0).min() > 0.1
+    assert shares.sum(axis=2).mean(axis=0).min() > 0.05
 
 
 @ignore_deferrals
@@ -196,7 +198,7 @@ def test_the_warning_names_the_group_and_a_cap_that_works(blind):
 def test_a_cap_that_the_model_cant_meet_asks_for_no_more_rows():
     proba, y, _ = loans(20_000)
     partition = DecideOrDefer(0.05, guarantee="marginal")
-    with pytest.warns(DeferralWarning, match="takes a better model, or a cap"):
+    with pytest.warns(DeferralWarning, match="Try a better model, or a cap"):
         clf = calibrate(
             proba, np.random.default_rng(0).permutation(y), partition=partition
         )
@@ -287,3 +289,45 @@ def test_pipelines_searches_comparisons_and_dask(routing):
     )
     assert (table["singleton_error"] < 0.11).all()
     assert (table["singleton_rate"] > 0.4).all()
+
+
+def test_a_model_that_errs_on_its_surest_cases_still_decides():
+    decided = []
+    for seed in range(10):
+        proba, y, _ = loans(20_000, seed, small=0)
+        is_surest = proba[:, 0] > 0.99
+        y[is_surest] = np.arange(is_surest.sum()) % 2
+        partition = DecideOrDefer({0: 0.15, 1: 0.9}, guarantee="marginal")
+        clf = calibrate(proba, y, partition=partition, random_state=seed)
+        decided.append(np.mean(~clf.predict_mask(proba)[:, 1]))
+    assert min(decided) > 0.4
+
+
+def test_each_person_counts_once_and_no_warning_speaks_of_coverage():
+    proba, y, _ = loans(1000)
+    people = np.arange(1000).repeat(np.where(np.arange(1000) < 3, 2000, 3))
+    partition = DecideOrDefer(0.6, guarantee="marginal")
+    with warnings.catch_warnings(action="error"):
+        clf = calibrate(
+            proba.round()[people], y[people], None, people, partition=partition
+        )
+    table = clf.partition_.to_frame()
+    assert table["count"].sum() == table["decided"].sum() == 900
+
+
+@ignore_deferrals
+def test_the_page_explains_the_thresholds_in_the_order_of_the_labels(tmp_path):
+    proba, codes, groups = loans(3000)
+    y = pd.Categorical.from_codes(codes, ["low", "high"], ordered=True)
+    partition = DecideOrDefer({"low": 0.3, "high": 0.001})
+    clf = calibrate(
+        proba[:, ::-1], y, groups, classes=["high", "low"], partition=partition
+    )
+    mask = clf.predict_mask(proba[:, ::-1], sensitive_features=groups)
+    result = audit(y, mask, sensitive_features=groups, labels=["high", "low"])
+    result.to_html(tmp_path / "page.html", estimator=clf)
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    cells = re.findall(r"<td[^>]*>(.*?)</td>", page.split("Thresholds")[1])
+    assert cells[1:32:8] == ["low", "high"] * 2
+    assert cells[11] == "never decided"
+    assert "Confidence level" not in page

@@ -12,11 +12,24 @@ from fair_mapie.inspection._report.record import Record
 from fair_mapie.model_selection._pipelines import unwrap
 from fair_mapie.partitions import DecideOrDefer
 
+_ON_COVERAGE = (
+    "Unless it says otherwise, the guarantee tells where coverage reaches the "
+    "confidence level, on average over calibrations. It is for new cases that are like "
+    "those that set the thresholds."
+)
+_ON_CAPS = (
+    "A case gets its most probable label if that probability reaches the threshold, "
+    "and otherwise goes to a person. In the table, count is the number of calibration "
+    "cases with that most probable label, and bound the highest error that the wrong "
+    "ones among the decided leave plausible. The guarantee is for new cases like those."
+)
+
 
 class Method(NamedTuple):
     """Facts under their headings, and the partition's own table as text."""
 
     facts: dict[str, str]
+    note: str
     thresholds: pd.DataFrame
 
 
@@ -40,14 +53,34 @@ def describe_method(estimator: Any, record: Record) -> Method:
     # The settings of the fit, and not those that the estimator may have got since.
     settings = calibrated.settings
     facts["Method"] = _one_line(settings.partition)
-    # A cap on errors reads no score, and its table of thresholds has the caps.
-    if not isinstance(settings.partition, DecideOrDefer):
+    table = _in_order_of_labels(classifier.partition_.to_frame(), record.labels)
+    if isinstance(settings.partition, DecideOrDefer):
+        # It reads no score, and its table has the caps.
+        note = _ON_CAPS
+        thresholds = table["threshold"].astype(object)
+        table["threshold"] = thresholds.mask(thresholds == np.inf, "never decided")
+    else:
+        note = _ON_COVERAGE
         facts["Conformity score"] = _one_line(settings.score)
         facts["Confidence level"] = ", ".join(f"{v:g}" for v in settings.levels)
     reads = "Yes" if calibrated.reads_groups else "No, though the model itself may"
     facts["Reads a case's group"] = reads
     facts["Guarantee"] = classifier.partition_.guarantee_
-    return Method(facts, _as_text(classifier.partition_.to_frame()))
+    return Method(facts, note, _as_text(table))
+
+
+def _in_order_of_labels(table: pd.DataFrame, labels: list[Any]) -> pd.DataFrame:
+    """Within each group, order cells of labels as the audit's own tables do."""
+    if "label" in table and "group" in table:
+        cells = list(zip(table["group"], table["label"], strict=True))
+    else:
+        names = table.get("cell", [])
+        cells = [cell if isinstance(cell, tuple) else (cell,) for cell in names]
+    if not cells or any(cell[-1] not in labels for cell in cells):
+        return table
+    groups, _ = pd.factorize(pd.Series([cell[:-1] for cell in cells]))
+    ranks = [labels.index(cell[-1]) for cell in cells]
+    return table.take(np.lexsort([ranks, groups]))
 
 
 def _check_same_labels(classes: list[Any], record: Record) -> None:

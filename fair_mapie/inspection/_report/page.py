@@ -28,11 +28,6 @@ if TYPE_CHECKING:
 
 _MAX_THRESHOLDS_IN_PLACE = 20
 _VERDICT_ORDER = ["missed", "undecided", "met"]
-_GUARANTEE = (
-    "Unless it says otherwise, the guarantee tells where coverage reaches the "
-    "confidence level, on average over calibrations. It is for new cases that are like "
-    "those that set the thresholds."
-)
 _TERMS = (
     "Each case gets a set of labels. A set of just one label is a decision, and a set "
     "of every label defers the case to a person. Coverage is how often the set holds "
@@ -84,7 +79,8 @@ _VERDICTS = {
     None: "<strong>No verdict:</strong> no target was set.",
     "missed": "<strong>Verdict: not passed, as a target is missed.</strong>",
     "undecided": "<strong>Verdict: not passed, as it is undecided.</strong> No target "
-    "is shown to be missed, but there are too few rows to show that all are met.",
+    "is shown to be missed, but there are too few rows or decisions to show that all "
+    "are met.",
     "met": "<strong>Verdict: passed, as all targets are met.</strong>",
 }
 
@@ -169,14 +165,14 @@ def _html_method(estimator: Any, record: Record) -> tuple[str, str]:
     """Return the section on the estimator, and what of it goes to the page's end."""
     if estimator is None:
         return "", ""
-    facts, thresholds = describe_method(estimator, record)
+    facts, note, thresholds = describe_method(estimator, record)
     table = html_tables([TextTable("Thresholds", thresholds)], heading="h2")
     in_place, at_the_end = table, ""
     if len(thresholds) > _MAX_THRESHOLDS_IN_PLACE:
         # A record needs every threshold, but pages of them would bury the findings.
         facts["Thresholds"] = f"All {len(thresholds):,} are listed at the end."
         in_place, at_the_end = "", table
-    section = f"<h2>How the sets are made</h2>{_html_facts(facts)}<p>{_GUARANTEE}</p>"
+    section = f"<h2>How the sets are made</h2>{_html_facts(facts)}<p>{note}</p>"
     return section + in_place, at_the_end
 
 

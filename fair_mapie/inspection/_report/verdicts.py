@@ -31,6 +31,11 @@ class Verdicts:
     def describe(self, check: Check) -> str:
         """Give the verdict on one target, with the figures behind it."""
         target = check.target
+        if check.has_no_decisions:
+            return (
+                "No such decision is made in any row, so nothing can show that "
+                f"{self.demand(target)}."
+            )
         if check.cell is None:
             return f"No two groups can be compared to tell if {self.demand(target)}."
         if target.argument == "confidence_level":
@@ -112,8 +117,6 @@ class Verdicts:
                 f"{100 * check.target.limit:g}% of the time, but for {who} it is wrong "
                 f"in {seen} cases (at least {low:.1%}, allowing for chance)."
             )
-        if check.verdict == "met" and n_decisions == 0:
-            return f"Target met, but only because no such decision is made: {demand}."
         if check.verdict == "met":
             text = (
                 f"Target met: {demand}. The closest call is {who}, for which "

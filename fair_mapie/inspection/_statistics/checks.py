@@ -10,7 +10,12 @@ import numpy as np
 from fair_mapie._typing import Bools, Floats
 from fair_mapie.inspection._statistics.breakdown import BaseBreakdown, Breakdown, Cell
 from fair_mapie.inspection._statistics.decisions import DecisionBreakdown
-from fair_mapie.inspection._statistics.gaps import Gap, clearest_of, widest_of
+from fair_mapie.inspection._statistics.gaps import (
+    GAP_KINDS,
+    Gap,
+    clearest_of,
+    widest_of,
+)
 from fair_mapie.inspection._statistics.intervals import ALPHA, Rates
 from fair_mapie.inspection._statistics.ratios import (
     LowestRatio,
@@ -43,6 +48,7 @@ class Check:
     other_cell: Cell | None = None
     # For a cap: whether it holds for some group only because nothing is decided there.
     has_absent: bool = False
+    has_no_decisions: bool = False
 
     @property
     def times_over(self) -> float:
@@ -79,7 +85,25 @@ class Checker:
             "max_error": self._check_cap,
             "min_ratio": self._check_ratio,
         }
-        return [methods[target.argument](target) for target in self.targets]
+        checks = []
+        for target in self.targets:
+            if self._has_nothing_to_judge(target):
+                checks.append(Check(target, has_no_decisions=True))
+            else:
+                checks.append(methods[target.argument](target))
+        return checks
+
+    def _has_nothing_to_judge(self, target: Target) -> bool:
+        """Tell whether a cap or a ratio is for decisions that are never made.
+
+        It would hold for a rule that defers everything, which mustn't pass for that.
+        """
+        if target.argument not in ("max_error", "min_ratio"):
+            return False
+        if GAP_KINDS[target.figure].quantity == "coverage":
+            return False
+        labels = target.applies_to(len(self.rows.labels))
+        return not np.isin(self.rows.decided.labels, labels).any()
 
     @cached_property
     def _whole_groups(self) -> list[Breakdown]:
@@ -142,9 +166,11 @@ class Checker:
 
         verdict = verdict_with(1)
         low, high = interval_with(1)
-        # A cell that seems to be over the cap matters more than one with few rows.
         is_over = errors.means > target.limit
-        worst = np.where(is_over, low, -1).argmax() if is_over.any() else high.argmax()
+        worst = high.argmax()
+        if is_over.any():
+            # The cell that is most clearly over the cap, and not one with few rows.
+            worst = np.where(is_over, low, -1).argmax()
         has_decisions = errors.counts[worst] > 0
         return Check(
             target,

@@ -14,7 +14,7 @@ from fair_mapie.partitions._decide.search import upper_bounds
 
 _MAX_EXPLAINED = 3
 # How many times the present rows are tried, as advice.
-_MULTIPLES = (2, 3, 5, 10, 20, 50, 100)
+_MULTIPLES = (2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ class Blocked:
 
 
 def warn_of_blocked(
-    blocked: list[Blocked], groups: list[Any], certainty: float, shared: bool
+    blocked: list[Blocked], groups: list[Any], certainty: float, blind: bool
 ) -> None:
     """Give one warning for all labels."""
     if not blocked:
         return
     shown = blocked[:_MAX_EXPLAINED]
-    sentences = [_explain(own, groups, certainty, shared) for own in shown]
+    sentences = [_explain(own, groups, certainty, blind) for own in shown]
     if len(blocked) > len(shown):
         sentences.append(f"In all, {len(blocked)} labels are deferred in this way.")
     if len(groups) > 1:
@@ -42,17 +42,12 @@ def warn_of_blocked(
     warnings.warn(" ".join(sentences), DeferralWarning, stacklevel=2)
 
 
-def _explain(
-    blocked: Blocked, groups: list[Any], certainty: float, shared: bool
-) -> str:
-    # The advice picks the best of many thresholds, so it leaves room for that luck.
-    strict = 1 - (1 - certainty) / 10
-    tally = blocked.tally
+def _explain(blocked: Blocked, groups: list[Any], certainty: float, blind: bool) -> str:
     candidates = np.flatnonzero(blocked.is_blocked)
-    wrong, decided = tally.wrong[candidates], tally.decided[candidates]
-    bounds = upper_bounds(wrong, decided, strict)
+    wrong = blocked.tally.wrong[candidates]
+    decided = blocked.tally.decided[candidates]
+    bounds = _cautious_bounds(wrong, decided, certainty)
     worst = bounds.min(axis=1).argmax()
-    lowest_cap = bounds.max(axis=0).min() if shared else bounds[worst].min()
 
     whose = "its error"
     if len(groups) > 1:
@@ -66,30 +61,36 @@ def _explain(
     )
     n_rows = int(decided[worst, -1])
     if n_rows == 0:
-        return f"{cause} No tested row there has it as the top label: add such rows."
+        own = ", or set blind=False" if blind else ""
+        return (
+            f"{cause} It is the top label of no tested row there. If more rows won't "
+            f"change that, merge that group with another{own}."
+        )
 
-    ways_out = []
-    multiple = _multiple_needed(wrong[worst], decided[worst], blocked.cap, strict)
-    if multiple is None:
-        ways_out.append("a better model")
-    else:
-        ways_out.append(f"about {multiple * n_rows:,} such rows")
-    if lowest_cap < 0.99:
-        ways_out.append(f"a cap of about {lowest_cap:.2g}")
+    # A group without such rows has no figures to advise by.
+    has_rows = decided[:, -1] > 0
+    wrong, decided = wrong[has_rows], decided[has_rows]
+
+    def lowest_cap(multiple: int) -> float:
+        """Return what all these groups could show with that many times the rows."""
+        bounds = _cautious_bounds(multiple * wrong, multiple * decided, certainty)
+        return bounds.max(axis=0).min() if blind else bounds.min(axis=1).max()
+
+    enough = [m for m in _MULTIPLES if lowest_cap(m) <= blocked.cap]
+    way_out = "a better model"
+    if enough:
+        way_out = f"about {enough[0]} times the calibration rows"
+    if 1.1 * blocked.cap < lowest_cap(1) < 0.99:
+        way_out += f", or a cap of about {lowest_cap(1):.2g}"
     return (
-        f"{cause} It is the top label of {n_rows:,} tested rows there. That takes "
-        f"{', or '.join(ways_out)}."
+        f"{cause} It is the top label of {n_rows:,} tested rows there. Try {way_out}."
     )
 
 
-def _multiple_needed(
-    wrong: Floats, decided: Floats, cap: float, certainty: float
-) -> int | None:
-    """Return how many times these rows would pass, if they erred as often."""
-    # Thresholds that decide few rows would promise too much by luck.
-    steady = decided >= decided[-1] / 4
-    for multiple in _MULTIPLES:
-        bounds = upper_bounds(multiple * wrong, multiple * decided, certainty)
-        if bounds[steady].min() <= cap:
-            return multiple
-    return None
+def _cautious_bounds(wrong: Floats, decided: Floats, certainty: float) -> Floats:
+    """Return caps that another calibration would likely pass, by group and threshold.
+
+    The best of many thresholds looks too good, and a new start may not find it. So
+    these are for half of the rows, at a tenth of the risk.
+    """
+    return upper_bounds(wrong / 2, decided / 2, 1 - (1 - certainty) / 10)

@@ -20,7 +20,7 @@ def top_labels(proba: Floats) -> Ints:
 
 
 class Confidence(Transform):
-    """z is the top label's probability, for all the other labels.
+    """Gives every label but the top one the top probability as its z.
 
     So they enter the set together, when that probability is below the threshold. The
     top label is always in the set.
@@ -60,7 +60,7 @@ class Cases:
         return [self._take(rows) for rows in parts]
 
     def choose_thresholds(self) -> Floats:
-        """Return falling thresholds that part the rows evenly. The last decides all."""
+        """Return quantiles of the confidence, the highest first, and then 0."""
         ordered = np.sort(self.confidence)
         places = np.arange(_N_THRESHOLDS) * len(ordered) // _N_THRESHOLDS
         quantiles = ordered[places] if len(ordered) else ordered

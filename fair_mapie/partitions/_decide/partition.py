@@ -32,8 +32,6 @@ _CONSTRAINTS: dict[str, list[Any]] = {
 }
 # One row in this many chooses where the tests start.
 _PLANNING = 10
-# No probability reaches this threshold. To the base class, inf would mean a small cell.
-_NEVER = 2.0
 
 
 class DecideOrDefer(BasePartition):
@@ -42,8 +40,9 @@ class DecideOrDefer(BasePartition):
     A row gets its top label alone if that label's probability reaches the label's
     threshold, and otherwise the full set, whatever the conformity score. A label whose
     cap can't be shown to hold is never decided, and
-    :class:`~fair_mapie.exceptions.DeferralWarning` says why. It takes one confidence
-    level and no folds. :doc:`/decide_or_defer` shows it at work.
+    :class:`~fair_mapie.exceptions.DeferralWarning` says why, unless the model never
+    puts that label first. It takes one confidence level and no folds.
+    :doc:`/decide_or_defer` shows it at work.
 
     Parameters
     ----------
@@ -113,7 +112,7 @@ class DecideOrDefer(BasePartition):
         if len(self.levels_) > 1:
             raise ValueError(
                 "DecideOrDefer takes one confidence_level, since a case gets one "
-                "decision. To compare caps, use DeferralDisplay or a search."
+                "decision. To compare caps, use DeferralDisplay."
             )
         if self.uses_groups and not self.intersect and not self.blind:
             raise ValueError(
@@ -155,8 +154,8 @@ class DecideOrDefer(BasePartition):
     ) -> Target:
         """Test each label's thresholds on the other rows."""
         shape = len(self.groups_), len(self.classes_)
-        thresholds = np.full(shape, _NEVER)
-        decided, wrong = np.zeros((2, *shape), dtype=np.intp)
+        thresholds = np.full(shape, np.inf)
+        counts, decided, wrong = np.zeros((3, *shape), dtype=np.intp)
         blocked = []
         for label, cases in enumerate(self._read_cases(calibration, rows)):
             candidates, starts = self._plans[label]
@@ -164,6 +163,7 @@ class DecideOrDefer(BasePartition):
             tally = cases.tally(candidates)
             last = walk_down(tally, starts, cap, self.certainty, self.blind)
 
+            counts[:, label] = tally.decided[:, -1]
             groups = np.flatnonzero(last >= 0)
             thresholds[groups, label] = candidates[last[groups]]
             decided[groups, label] = tally.decided[groups, last[groups]]
@@ -179,8 +179,12 @@ class DecideOrDefer(BasePartition):
             "wrong": wrong.ravel(),
             "bound": np.where(decided > 0, bounds, np.nan).ravel(),
         }
-        # The other labels stay out at the threshold itself, whatever the rounding.
-        return Target(thresholds.reshape(-1, 1) - 2 * ROUNDING)
+        # A probability that equals its threshold must decide. Prediction takes ROUNDING
+        # off z, so twice that comes off the threshold.
+        target = Target(thresholds.reshape(-1, 1) - 2 * ROUNDING)
+        target.counts = counts.ravel()
+        target.aims_at_coverage = False
+        return target
 
     def describe_guarantee(self) -> str:
         where = "in each group" if self.uses_groups else "overall"
@@ -193,9 +197,8 @@ class DecideOrDefer(BasePartition):
         super().fit(calibration)
         # A deferred case is covered, so no more are missed than the largest cap allows.
         self.coverage_ = 1 - self.max_error_.max(keepdims=True)
-        # Users get the thresholds without what only the rule needs.
-        thresholds = (self.thresholds_ + 2 * ROUNDING).round(12)
-        show_thresholds(self, np.where(thresholds < _NEVER, thresholds, np.inf))
+        # Users get the probabilities themselves, without the allowance for rounding.
+        show_thresholds(self, (self.thresholds_ + 2 * ROUNDING).round(12))
         return self
 
     def to_frame(self) -> pd.DataFrame:

@@ -12,11 +12,11 @@ from fair_mapie.partitions._decide.cases import Tally
 
 
 def walk_down(
-    tally: Tally, starts: Ints, cap: float, certainty: float, shared: bool
+    tally: Tally, starts: Ints, cap: float, certainty: float, blind: bool
 ) -> Ints:
     """Return the position of each group's last threshold that passed, or -1."""
     passes = _passes(tally, cap, certainty)
-    if shared:
+    if blind:
         passes[:] = passes.all(axis=0)
     before_start = np.arange(len(tally.thresholds)) < starts[:, None]
     unbroken = np.logical_and.accumulate(passes | before_start, axis=1)

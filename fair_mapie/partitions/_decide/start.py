@@ -23,10 +23,11 @@ def log_chances(
     """
     values = [None, cases.is_wrong, _forecast_errors(cases)]
     decided, wrong, forecast = cases.add_up(thresholds, values)
-    # Each group errs some multiple of the forecast, which is judged on all its rows.
+    # Scale the forecast by each group's observed over forecast errors, shrunk to 1.
     n_errors = wrong[:, -1:] + _PRIOR_ERRORS
     multiple = n_errors / (forecast[:, -1:] + _PRIOR_ERRORS)
-    error = multiple * forecast / np.maximum(decided, 1)
+    # The forecast can't see a model that errs on its surest cases, but the count can.
+    error = np.maximum(multiple * forecast, wrong - 1) / np.maximum(decided, 1)
 
     n_tested = scale * np.maximum(decided, 0.5)
     # Half an error more allows for the counts being whole numbers.
@@ -37,9 +38,9 @@ def log_chances(
     return log_ndtr((room - margin) / spread)
 
 
-def choose_starts(chances: Floats, shared: bool) -> Ints:
+def choose_starts(chances: Floats, blind: bool) -> Ints:
     """Return the position of each group's likeliest threshold, or of all together."""
-    if shared:
+    if blind:
         return np.full(len(chances), chances.sum(axis=0).argmax())
     return chances.argmax(axis=1)
 
