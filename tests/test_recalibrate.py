@@ -16,6 +16,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from fair_mapie import FairConformalClassifier, PrecomputedProbabilities
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._estimators import recalibrate
+from fair_mapie._models import memory
 from fair_mapie.model_selection import compare_partitions
 from fair_mapie.partitions import EqualSetSize, Marginal
 from tests.helpers import (
@@ -124,9 +125,9 @@ def test_folds_cover_where_there_are_few_rows_for_each_class(partition):
 def test_a_folds_map_is_taught_by_its_own_rows_which_set_no_threshold(monkeypatch):
     taught, learn = [], recalibrate._learn
 
-    def record(sample, proba, rows):
+    def record(sample, proba, rows, memory):
         taught.append(rows)
-        return learn(sample, proba, rows)
+        return learn(sample, proba, rows, memory)
 
     monkeypatch.setattr(recalibrate, "_learn", record)
     clf = FairConformalClassifier(PassThrough(8), cv=KFold(4)).fit(*OLD[:2])
@@ -182,9 +183,9 @@ def test_nobody_who_teaches_the_map_sets_a_threshold(partition, monkeypatch):
     people, seen = np.arange(4000) // 4, {}
     learn, set_thresholds = recalibrate._learn, type(partition).set_thresholds
 
-    def record_teaching(sample, proba, rows):
+    def record_teaching(sample, proba, rows, memory):
         seen["teaching"] = people[rows]
-        return learn(sample, proba, rows)
+        return learn(sample, proba, rows, memory)
 
     def record_setting(self, table, calibration, rows):
         seen["setting"] = people[rows]
@@ -229,6 +230,19 @@ def test_memory_pickles_and_dask_give_the_same_sets(table, tmp_path):
     for _ in range(2):
         clf.set_params(memory=str(tmp_path)).fit(X, y)
         assert_array_equal(clf.predict_mask(X), mask)
+
+
+def test_memory_learns_a_map_once_for_the_same_rows(table, tmp_path, monkeypatch):
+    calls, learn = [], memory.learn_recalibration
+    monkeypatch.setattr(
+        memory, "learn_recalibration", lambda *rows: calls.append(1) or learn(*rows)
+    )
+    clf = FairConformalClassifier(GaussianNB(), recalibrate=True, memory=str(tmp_path))
+    counts = []
+    for partition, seed in [("marginal", 0), ("by_label", 0), ("marginal", 1)]:
+        clf.set_params(partition=partition, random_state=seed).fit(*table[:2])
+        counts.append(len(calls))
+    assert counts == [1, 1, 2]
 
 
 def test_conformalizing_again_starts_from_the_models_own_probabilities(table):

@@ -85,7 +85,9 @@ class GroupIndex:
             return columns[0]
         sizes = [len(attribute.keys) for attribute in self.attributes]
         starts = [0, *accumulate(sizes[:-1])]
-        return np.column_stack(columns) + starts
+        numbers = np.column_stack(columns)
+        numbers += starts
+        return numbers
 
 
 def _describe_unknown(groups: Groups, known: Groups, rows: Ints) -> str:

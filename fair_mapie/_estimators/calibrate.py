@@ -120,6 +120,7 @@ def calibrate(
     folds: Ints | None = None,
     condition: str = "",
     recalibrated: Recalibrated | None = None,
+    memory: Any = None,
 ) -> Calibrated:
     """Calibrate on rows that the models behind `proba` didn't see.
 
@@ -135,7 +136,9 @@ def calibrate(
     index = check_problem(settings, sample)
 
     if recalibrated is None:
-        recalibrated = recalibrate_rows(settings, sample, proba, random_state, folds)
+        recalibrated = recalibrate_rows(
+            settings, sample, proba, random_state, folds, memory
+        )
     proba = recalibrated.proba
 
     rng = make_generator(random_state)

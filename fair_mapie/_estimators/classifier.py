@@ -450,6 +450,7 @@ class FairConformalClassifier(
             calibration_seed,
             splits.folds,
             splits.condition,
+            memory=self.memory,
         )
         return Predictor(trained.models, calibrated, columns, trained.fingerprint)
 

@@ -1,6 +1,7 @@
 """Whether to recalibrate the probabilities, and which rows teach the map."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import make_generator, row_blocks
 from fair_mapie._inputs.blocks import average, read_rows
 from fair_mapie._inputs.people import count_people, split_people
-from fair_mapie._models.recalibration import Recalibration, learn_recalibration
+from fair_mapie._models.memory import learn_or_recall
+from fair_mapie._models.recalibration import Recalibration
 from fair_mapie._typing import Floats, Ints, Seed
 
 
@@ -42,6 +44,7 @@ def recalibrate_rows(
     proba: Floats,
     random_state: Seed,
     folds: Ints | None = None,
+    memory: Any = None,
 ) -> Recalibrated:
     """Improve the probabilities, if the settings ask for it and rows can be spared."""
     if not _is_wanted(settings, proba, folds):
@@ -56,7 +59,7 @@ def recalibrate_rows(
     rng = make_generator(random_state).spawn(1)[0]
     teaching, _ = split_people(sample.people, len(proba), n_teaching, rng)
     if folds is None:
-        only_map = _learn(sample, proba, teaching)
+        only_map = _learn(sample, proba, teaching, memory)
         return Recalibrated(_apply(only_map, proba), (only_map,), teaching)
 
     # A fold's own rows teach its map. The other folds' models have seen this fold, and
@@ -65,7 +68,7 @@ def recalibrate_rows(
     improved = np.empty(proba.shape)
     for fold in range(folds.max() + 1):
         own = folds == fold
-        maps.append(_learn(sample, proba, teaching[own[teaching]]))
+        maps.append(_learn(sample, proba, teaching[own[teaching]], memory))
         improved[own] = _apply(maps[-1], proba[own])
     return Recalibrated(improved, tuple(maps), teaching)
 
@@ -99,11 +102,11 @@ def _gives_zeros(proba: Floats) -> bool:
     return bool(np.any((n_zeros > 0) & (n_zeros < len(proba))))
 
 
-def _learn(sample: Sample, proba: Floats, rows: Ints) -> Recalibration:
+def _learn(sample: Sample, proba: Floats, rows: Ints, memory: Any) -> Recalibration:
     weights = None
     if sample.people is not None:
         weights = 1 / np.bincount(sample.people)[sample.people[rows]]
-    return learn_recalibration(read_rows(proba, rows), sample.y[rows], weights)
+    return learn_or_recall(memory, read_rows(proba, rows), sample.y[rows], weights)
 
 
 def _apply(recalibration: Recalibration, proba: Floats) -> Floats:

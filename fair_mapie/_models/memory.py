@@ -1,10 +1,11 @@
-"""What `memory` caches: trained models, and their predictions for a search's scorer.
+"""What `memory` caches: trained models, their recalibrations and their predictions.
 
 Only the work of libraries is cached. The user's own code runs in every fit, since it
 may have been edited.
 """
 
 import pickle
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,10 +20,11 @@ from fair_mapie._compat import count_rows
 from fair_mapie._models.cache import Cache, digest, seal, unseal
 from fair_mapie._models.fingerprint import MIN_ROWS_TO_SAVE
 from fair_mapie._models.fitted import Models
+from fair_mapie._models.recalibration import Recalibration, learn_recalibration
 from fair_mapie._models.settings import hash_settings
 from fair_mapie._models.splitting import Splits
 from fair_mapie._models.training import Trained, train
-from fair_mapie._typing import Data, Floats
+from fair_mapie._typing import Data, Floats, Ints
 
 _scoring = ContextVar("scoring", default=False)
 
@@ -62,6 +64,17 @@ def train_or_recall(
     fingerprint.hashes = hashes
     models = PackedModels(pickled_models, models_digest, classes, cache)
     return Trained(models, proba, fingerprint)
+
+
+def learn_or_recall(
+    memory: Any, proba: Floats, y: Ints, weights: Floats | None
+) -> Recalibration:
+    """Return what `learn_recalibration` does, from the cache if it is there."""
+    learn = partial(learn_recalibration, proba, y, weights)
+    if memory is None or len(y) < MIN_ROWS_TO_SAVE:
+        return learn()
+    key = digest(sys.modules["fair_mapie"].__version__, proba, y, weights)
+    return Cache(memory).recall(key, learn)
 
 
 def _pack(trained: Trained, key: bytes) -> tuple[bytes, bytes]:
