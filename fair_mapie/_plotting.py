@@ -70,4 +70,6 @@ def _escape_if_unprintable(character: str) -> str:
 
 def plain_text(name: object, width: int = 32) -> str:
     """Wrap a user's name for a plot, and keep Matplotlib from reading it as maths."""
-    return textwrap.fill(printable(name), width).replace("$", r"\$")
+    text = textwrap.fill(printable(name), width).replace("$", r"\$")
+    # Before Matplotlib 3.10, a legend drops a name that starts with an underscore.
+    return f" {text}" if text.startswith("_") else text

@@ -119,7 +119,7 @@ EDITED = {
     "function": selecting,
     "lambda": lambda: selecting(lambda X, y: rank_columns(X, y)),
     "nested": lambda: make_pipeline(FunctionTransformer(), selecting()),
-    "sampler": resampling,
+    "samplers": resampling,
     "class": Own,
     "class as the last step": lambda: make_pipeline(FunctionTransformer(), Own()),
 }
