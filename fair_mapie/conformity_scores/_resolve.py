@@ -111,6 +111,9 @@ def apply_score_params(score: BaseScore, params: dict[str, Any]) -> BaseScore:
     for name in params:
         check_option(name, "A key of conformity_score_params", ["include_last_label"])
     include = params.get("include_last_label", "randomized")
+    # MAPIE ignores the setting for these two, so programs pass it with any score.
+    if include is False and isinstance(score, LAC | TopK):
+        return score
     if include not in (True, "randomized"):
         raise ValueError(
             f"include_last_label must be 'randomized' or True; got {include!r}. "

@@ -90,6 +90,14 @@ def test_last_bit_noise_changes_no_set(score, tied):
     assert_array_equal(clf.predict_mask(noisy), clf.predict_mask(proba))
 
 
+@pytest.mark.parametrize("score", ["lac", "top_k"])
+def test_leaving_the_last_label_out_is_ignored_where_mapie_ignores_it(score):
+    proba, y, _ = draw(np.random.default_rng(0), 500)
+    clf = calibrate(proba, y, conformity_score=score)
+    mask = clf.predict_mask(proba, {"include_last_label": False})
+    assert_array_equal(mask, clf.predict_mask(proba))
+
+
 @pytest.mark.parametrize("score", ["aps", "raps", "saps"])
 def test_include_last_label(score):
     proba, y, _ = draw(np.random.default_rng(0), 500)
