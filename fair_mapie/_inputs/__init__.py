@@ -23,11 +23,11 @@ from fair_mapie._inputs.groups import (
     check_groups_given,
     encode_groups,
 )
+from fair_mapie._inputs.headers import match_columns, match_exactly
 from fair_mapie._inputs.labels import (
     check_classes,
     check_target,
     encode_labels,
-    match_columns,
     read_labels,
 )
 from fair_mapie._inputs.parameters import (
@@ -38,6 +38,7 @@ from fair_mapie._inputs.parameters import (
 )
 from fair_mapie._inputs.probabilities import (
     check_row_by_row,
+    read_class_probabilities,
     read_probabilities,
     row_blocks,
     top_columns,
@@ -77,7 +78,9 @@ __all__ = [
     "list_values",
     "make_generator",
     "match_columns",
+    "match_exactly",
     "preview",
+    "read_class_probabilities",
     "read_column",
     "read_labels",
     "read_probabilities",

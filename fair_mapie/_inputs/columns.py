@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.io.stata import StataMissingValue
 
 from fair_mapie._inputs.containers import (
     as_array,
@@ -19,6 +20,7 @@ from fair_mapie._typing import Data, Ints
 
 # A longer list of Series holds rows, as from `iterrows`, or time series.
 MAX_LISTED_COLUMNS = 32
+_ONE_VALUE = "Give each row a single value; multi-label data is not supported."
 
 
 def read_column(values: Data, name: str) -> np.ndarray[Any, Any]:
@@ -34,17 +36,21 @@ def read_column(values: Data, name: str) -> np.ndarray[Any, Any]:
     return column
 
 
-def factorize(values: Data, name: str) -> tuple[Ints, list[Any]]:
+def factorize(
+    values: Data, name: str, advice_on_lists: str = _ONE_VALUE
+) -> tuple[Ints, list[Any]]:
     """Return each row's code, and the sorted distinct values that the codes index."""
     coded = native_codes(values)
     if coded is None:
         column = read_column(values, name)
         if _is_compact(column):
             return _factorize_compact(column)
-        codes, uniques = _factorize_sorted(column, name)
+        codes, uniques = _factorize_sorted(column, name, advice_on_lists)
     else:
         unsorted_codes, unsorted_uniques = coded
-        sorted_code, uniques = _factorize_sorted(unsorted_uniques, name)
+        sorted_code, uniques = _factorize_sorted(
+            unsorted_uniques, name, advice_on_lists
+        )
         # A missing value has the code -1, which picks the -1 that is appended.
         codes = np.append(sorted_code, -1)[unsorted_codes]
 
@@ -76,17 +82,29 @@ def _to_python(value: Any) -> Any:
     return value.item()
 
 
-def _factorize_sorted(column: Data, name: str) -> tuple[Ints, Data]:
+def _factorize_sorted(
+    column: Data, name: str, advice_on_lists: str
+) -> tuple[Ints, Data]:
     with suppress(TypeError):  # Some values, such as enums, have no order.
         return pd.factorize(column, sort=True)
     try:
         return pd.factorize(column)
     except TypeError as error:
+        _check_no_stata_codes(column, name)
         raise ValueError(
             f"{name} must hold one value for each row, such as a number or a text, but "
-            f"holds collections ({error}). Give each row a single value; multi-label "
-            "data is not supported."
+            f"holds collections ({error}). {advice_on_lists}"
         ) from error
+
+
+def _check_no_stata_codes(column: Data, name: str) -> None:
+    codes = [str(value) for value in column if isinstance(value, StataMissingValue)]
+    if codes:
+        raise ValueError(
+            f"{name} has {len(codes)} of Stata's missing values "
+            f"({preview(sorted(set(codes)))}). Drop those rows, or make each code a "
+            "value of its own with `.map(str)`."
+        ) from None
 
 
 def _is_compact(column: np.ndarray[Any, Any]) -> bool:

@@ -5,7 +5,7 @@ library's frames and columns are read through narwhals.
 """
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -147,15 +147,34 @@ def frame_columns(data: Data) -> list[tuple[Hashable, Data]] | None:
     return None
 
 
-def take_columns(frame: Data, names: Sequence[Hashable]) -> Data:
-    """Return a frame with these columns, in this order."""
+def take_columns(frame: Data, positions: list[int]) -> Data:
+    """Return a frame with the columns at these positions, in this order."""
     frame = _wrap(frame)
     if isinstance(frame, nw.DataFrame):
-        # By position, so that an unknown name is a KeyError in every library.
-        columns: list[Hashable] = list(frame.columns)
-        position = {name: i for i, name in enumerate(columns)}
-        return frame[:, [position[name] for name in names]].to_native()
-    return frame.loc[:, list(names)]
+        return frame[:, positions].to_native()
+    return frame.iloc[:, positions]
+
+
+def only_column(data: Data) -> Data:
+    """Return the column of a frame that has just one, and all else as it is."""
+    frame = _wrap(data)
+    if isinstance(frame, pd.DataFrame) and frame.shape[1] == 1:
+        return frame.iloc[:, 0]
+    if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1:
+        return frame[:, 0].to_native()
+    return data
+
+
+def first_value(data: Data) -> Any:
+    """Return the first value of a list or of one column. For all else, None."""
+    if isinstance(data, np.ndarray):
+        return data[0] if data.ndim == 1 and len(data) > 0 else None
+    column = _wrap(only_column(data))
+    if not isinstance(column, list | tuple | pd.Series | nw.Series) or len(column) == 0:
+        return None
+    if isinstance(column, nw.Series):
+        return column.head(1).to_list()[0]
+    return column.iloc[0] if isinstance(column, pd.Series) else column[0]
 
 
 def take_rows(X: Data, rows: Ints) -> Data:

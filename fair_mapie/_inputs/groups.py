@@ -23,11 +23,23 @@ from fair_mapie._inputs.containers import (
     is_categorical,
     is_column,
 )
+from fair_mapie._inputs.nested import holds_records, read_records
 from fair_mapie._inputs.spelling import check_spellings
 from fair_mapie._typing import Data, Ints
 
 MAX_FLOAT_CODES = 20
 MAX_SPARSE_GROUPS = 1_000
+# Fewer rows can't show whether their floats are codes.
+MIN_ROWS_TO_JUDGE = 10
+_NO_ESTIMATES = (
+    "Estimated probabilities of each group, as from BISG, aren't supported: rounding "
+    "them to a group biases the gaps. Use rows whose group is known."
+)
+_ADVICE_ON_LISTS = (
+    "If a person can be in several groups, such as races, pass a Boolean column for "
+    "each group, with intersect=False. Estimated probabilities of each group, as from "
+    "BISG, aren't supported."
+)
 
 
 @dataclass(frozen=True)
@@ -174,14 +186,30 @@ def encode_groups(
     if not columns:
         raise ValueError(f"{name} has no columns: pass each row's group.")
 
+    places = [
+        name if heading is None else f"{name} column {heading!r}"
+        for heading, _ in columns
+    ]
+    coded = [
+        _encode_column(column, where, n_rows)
+        for (_, column), where in zip(columns, places, strict=True)
+    ]
+    if _are_probabilities(coded, n_rows):
+        raise ValueError(
+            f"The columns of {name} add up like probabilities. {_NO_ESTIMATES}"
+        )
+
     encoded = []
     orders = {}
-    for heading, column in columns:
+    for (heading, column), where, (codes, keys) in zip(
+        columns, places, coded, strict=True
+    ):
+        if not is_categorical(column):
+            _check_discrete(keys, n_rows, where)
+        check_spellings(keys, where, fold_case=True)
         order = category_order(column)
         if order:
             orders[heading] = order
-        where = name if heading is None else f"{name} column {heading!r}"
-        codes, keys = _encode_column(column, where, n_rows)
         encoded.append(_in_order(codes, keys, order))
 
     if len(encoded) == 1:
@@ -211,6 +239,8 @@ def _split_columns(features: Data, name: str) -> list[tuple[Hashable, Data]]:
     """Return the heading and the values of each column."""
     if isinstance(features, Mapping):
         return list(features.items())
+    if holds_records(features) and not is_list_of_columns(features):
+        features = read_records(features, name)
     columns = frame_columns(features)
     if columns is not None:
         return columns
@@ -247,25 +277,48 @@ def _in_order(
 
 
 def _encode_column(values: Data, where: str, n_rows: int) -> tuple[Ints, list[Any]]:
-    codes, keys = factorize(values, where)
+    codes, keys = factorize(values, where, _ADVICE_ON_LISTS)
     if len(codes) != n_rows:
         raise ValueError(
             f"{where} has {len(codes)} rows, but the data has {n_rows}. Pass one "
             "group for each row. (In a search, pass several columns as a DataFrame: "
             "scikit-learn doesn't split a dict into folds.)"
         )
-    if not is_categorical(values):
-        _check_discrete(keys, n_rows, where)
-    check_spellings(keys, where, fold_case=True)
     return codes, keys
 
 
+def _are_probabilities(columns: list[tuple[Ints, list[Any]]], n_rows: int) -> bool:
+    """Tell whether the columns of fractions add up to 1, or 100, in every row."""
+    if len(columns) < 2 or n_rows < MIN_ROWS_TO_JUDGE:
+        return False
+    fractions = [
+        np.array(keys)[codes]
+        for codes, keys in columns
+        if _are_numbers(keys) and any(key % 1 != 0 for key in keys)
+    ]
+    if len(fractions) < 2:
+        return False
+    sums = np.sum(fractions, axis=0)
+    # Six races, each rounded to two decimals, can be 0.03 off.
+    return any(np.allclose(sums, total, rtol=0.03) for total in (1, 100))
+
+
+def _are_numbers(keys: list[Any]) -> bool:
+    return all(isinstance(key, float | int) for key in keys)
+
+
 def _check_discrete(keys: list[Any], n_rows: int, where: str) -> None:
-    if _looks_continuous(keys, n_rows):
-        raise ValueError(
-            f"{where} looks continuous: it has {len(keys)} distinct floats. Bin it, "
-            "for example with pandas.cut, or cast it to integers if these are codes."
-        )
+    if not _looks_continuous(keys, n_rows):
+        return
+    advice = (
+        "Bin it, for example with pandas.cut, or cast it to integers if these are "
+        "codes."
+    )
+    if _are_numbers(keys) and min(keys) >= 0 and max(keys) <= 1:
+        advice = f"{_NO_ESTIMATES} Bin it only if it is a measurement."
+    raise ValueError(
+        f"{where} looks continuous: it has {len(keys)} distinct floats. {advice}"
+    )
 
 
 def _looks_continuous(keys: list[Any], n_rows: int) -> bool:
@@ -273,6 +326,6 @@ def _looks_continuous(keys: list[Any], n_rows: int) -> bool:
     if len(keys) > MAX_FLOAT_CODES:
         return any(isinstance(key, float) for key in keys)
     # In a table too small for that, the sign is fractions of which none repeats.
-    if n_rows >= 10 and len(keys) == n_rows:
+    if n_rows >= MIN_ROWS_TO_JUDGE and len(keys) == n_rows:
         return any(isinstance(key, float) and key % 1 != 0 for key in keys)
     return False

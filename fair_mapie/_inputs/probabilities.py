@@ -1,14 +1,73 @@
 """Probabilities, read in blocks of rows that fit the processor's cache."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs.containers import as_array
+from fair_mapie._inputs.columns import preview, to_list
+from fair_mapie._inputs.containers import as_array, column_names, take_columns
+from fair_mapie._inputs.headers import match_columns
+from fair_mapie._inputs.nested import (
+    holds_lists,
+    holds_records,
+    read_lists,
+    read_records,
+)
 from fair_mapie._typing import Data, Floats, Ints
 
 BLOCK_VALUES = 2**16
+
+
+def read_class_probabilities(proba: Data, classes: Data, name: str) -> Floats:
+    """Read probabilities in the order of `classes`: by name, if they have names."""
+    # The usual case skips the other checks, which would slow a one-row prediction.
+    if type(proba) is np.ndarray and proba.ndim == 2:
+        return read_probabilities(proba, len(classes))
+    labels = to_list(classes)
+    if holds_records(proba):
+        proba = _from_records(proba, labels, name)
+    elif holds_lists(proba):
+        proba = _from_vectors(proba, len(labels), name)
+    else:
+        proba = _in_class_order(proba, labels, name)
+    return read_probabilities(proba, len(labels))
+
+
+def _in_class_order(proba: Data, labels: list[Any], name: str) -> Data:
+    header = column_names(proba)
+    if header is None:
+        return proba
+    positions = match_columns(header, labels, name)
+    return proba if positions is None else take_columns(proba, positions)
+
+
+def _from_records(proba: Data, labels: list[Any], name: str) -> Data:
+    frame = read_records(proba, name)
+    keys = list(frame.columns)
+    positions = match_columns(keys, labels, name)
+    # The order of a dict's keys means nothing, so there is no position to go by.
+    if positions is None:
+        raise ValueError(
+            f"The rows of {name} have the keys {preview(keys)}, but the labels are "
+            f"{preview(labels)}. Give each row a dict from label to probability, or a "
+            "list of probabilities."
+        )
+    return take_columns(frame, positions)
+
+
+def _from_vectors(proba: Data, n_classes: int, name: str) -> Data:
+    if isinstance(proba, list | tuple):  # NumPy reads these itself, and faster.
+        return proba
+    vectors = read_lists(proba, name)
+    for row, vector in enumerate(vectors):
+        if len(vector) != n_classes:
+            raise ValueError(
+                f"Row {row} of {name} has {len(vector)} probabilities, but needs one "
+                f"for each of the {n_classes} classes."
+            )
+    return vectors
 
 
 def read_probabilities(proba: Data, n_classes: int) -> Floats:

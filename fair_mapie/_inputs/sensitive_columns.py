@@ -74,4 +74,4 @@ def _select_column(X: Data, column: Any) -> Data:
     if isinstance(X, pd.DataFrame):
         return X[column] if column in names else safe_indexing(X, column, axis=1)
     name = column if column in names else names[column]
-    return take_columns(X, [name])
+    return take_columns(X, [names.index(name)])

@@ -9,27 +9,29 @@ import pandas as pd
 
 from fair_mapie._inputs.columns import check_aligned, factorize, preview
 from fair_mapie._inputs.containers import as_array, category_order, column_names
+from fair_mapie._inputs.headers import match_columns
+from fair_mapie._inputs.label_lists import (
+    check_not_characters,
+    check_not_spelt_out,
+    check_not_text,
+    read_listed_sets,
+)
 from fair_mapie._inputs.labels import (
     check_classes,
     encode_labels,
-    match_columns,
-    match_pattern,
     read_labels,
 )
+from fair_mapie._inputs.nested import holds_lists, holds_records, read_records
 from fair_mapie._inputs.spelling import check_not_misspelt, check_spellings
 from fair_mapie._typing import Bools, Data, Ints
-
-_LISTS_OF_LABELS = (
-    "y_pred looks like lists of labels, which can't be told from a mask. Pass one "
-    "Python set per row: [set(row) for row in y_pred]. If it is a mask, pass a boolean "
-    "array."
-)
 
 
 def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | None]:
     """Return the sets as an (n, K) mask, and its columns' labels where known."""
     known = None if labels is None else check_classes(labels, "labels")
-    array = _read_array(y_pred)
+    if holds_records(y_pred):
+        y_pred = read_records(y_pred, "y_pred")
+    array = _read_array(y_pred, known)
     if _holds_python_sets(array):
         return _from_python_sets(array, known)
 
@@ -40,18 +42,16 @@ def read_sets(y_pred: Data, labels: Data = None) -> tuple[Bools, list[Any] | Non
             "columns. Pass the estimator's `classes_`."
         )
     columns = column_names(y_pred)
-    if columns is None:
+    # The name of a lone column, which holds a mask in each row, is no label.
+    if columns is None or len(columns) != mask.shape[1]:
         return mask, known
     # In a Series, a name that is a tuple stays one value.
     header = check_classes(pd.Series(columns, dtype=object), "The columns of y_pred")
     if known is None:
         return mask, header
 
-    matched = match_columns(y_pred, known, "y_pred")
-    if matched is None:
-        matched = match_pattern(columns, known, "y_pred")
-    if matched:
-        positions = [header.index(column) for column in matched]
+    positions = match_columns(columns, known, "y_pred")
+    if positions is not None:
         mask = mask[:, positions]
     return mask, known
 
@@ -66,10 +66,11 @@ def read_truth_and_sets(
         y, known = _guess_labels(y_true, n_columns=mask.shape[1])
     elif labels is not None:
         y = encode_labels(y_true, known, "y_true")
-    elif column_names(y_pred) is not None:
+    elif column_names(y_pred) is not None or holds_records(y_pred):
         known = _labels_of_header(known, y_true)
         y = encode_labels(y_true, known, "y_true")
     else:
+        check_not_spelt_out(known, y_true)
         # Python sets name only the labels that they hold.
         mask, known = add_absent_labels(mask, known, y_true)
         y = encode_labels(y_true, known, "y_true")
@@ -118,34 +119,16 @@ def count_labels(mask: Bools) -> Ints:
     return ones_and_zeros.sum(axis=1, dtype=np.min_scalar_type(n_labels))
 
 
-def _read_array(y_pred: Data) -> np.ndarray[Any, Any]:
+def _read_array(y_pred: Data, known: list[Any] | None) -> np.ndarray[Any, Any]:
     """Convert to an array, unless that would misread a tuple or a list."""
     if isinstance(y_pred, tuple) and len(y_pred) == 2 and np.ndim(y_pred[1]) == 3:
         raise ValueError(
             "y_pred is the pair that predict_set returns. Pass its second item."
         )
-    if not isinstance(y_pred, list):
-        return as_array(y_pred, "y_pred", mixed=False)
-
-    row_shapes = {np.shape(row) for row in y_pred}
-    if len(row_shapes) > 1:
-        raise ValueError(_LISTS_OF_LABELS)
-    array = as_array(y_pred, "y_pred", mixed=False)
-    if _may_list_labels(array):
-        raise ValueError(_LISTS_OF_LABELS)
-    return array
-
-
-def _may_list_labels(array: np.ndarray[Any, Any]) -> bool:
-    """Tell whether rows of one length can be sets that happen to have one size."""
-    if array.ndim != 2:
-        return False
-    if array.dtype.kind in "iu":
-        # A set repeats no label, so a mask is ambiguous only with up to two columns.
-        steps = np.diff(np.sort(array, axis=1), axis=1)
-        return bool(np.all(steps != 0))
-    is_text = array.dtype.kind == "U"
-    return is_text or array.shape[1] == 1
+    check_not_text(y_pred)
+    if holds_lists(y_pred):
+        return read_listed_sets(y_pred, known)
+    return as_array(y_pred, "y_pred", mixed=False)
 
 
 def _holds_python_sets(array: np.ndarray[Any, Any]) -> bool:
@@ -157,6 +140,7 @@ def _holds_python_sets(array: np.ndarray[Any, Any]) -> bool:
 
 
 def _from_python_sets(sets: Data, known: list[Any] | None) -> tuple[Bools, list[Any]]:
+    check_not_characters(sets, known)
     members = list(chain.from_iterable(sets))
     if known is None:
         _, known = factorize(members, "y_pred")
@@ -212,7 +196,10 @@ def _as_mask(array: np.ndarray[Any, Any]) -> Bools:
     if array.dtype == bool:
         return array
     if array.shape[1] == 1:
-        raise ValueError(_LISTS_OF_LABELS)
+        raise ValueError(
+            "y_pred has one column, but a mask has one for each label. Pass the result "
+            "of `predict_mask`, or one Python set per row."
+        )
     # Missing values first, because pandas.NA can't be compared.
     if pd.isna(array).any() or not ((array == 0) | (array == 1)).all():
         raise ValueError(

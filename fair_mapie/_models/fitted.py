@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 from fairlearn.reductions import GridSearch
+from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import RFECV
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import has_fit_parameter
 
 from fair_mapie._compat import BaseSearchCV
-from fair_mapie._inputs import encode_labels, read_probabilities
+from fair_mapie._inputs import encode_labels, read_class_probabilities
 from fair_mapie._models.precomputed import PrecomputedProbabilities
 from fair_mapie._typing import Data, Floats, Ints
 
@@ -60,6 +61,22 @@ def classes_of(model: Any) -> np.ndarray[Any, Any]:
     return np.asarray(model.classes_)
 
 
+def _check_fitted(model: Any) -> None:
+    """Refuse a model without classes. Unlike `check_is_fitted`, this needs no tags."""
+    try:
+        # CatBoost has the attribute before it is fitted, but no list in it.
+        classes = classes_of(model)
+        has_classes = classes.ndim > 0 and classes.size > 0
+    except AttributeError:
+        has_classes = False
+    if not has_classes:
+        raise NotFittedError(
+            f"estimator must be fitted, but this {type(_unfreeze(model)).__name__} has "
+            "no classes_. Fit it first. Or let fit train it: without FrozenEstimator, "
+            "and in FairSplitConformalClassifier with prefit=False."
+        )
+
+
 def _unfreeze(model: Any) -> Any:
     """Return the model inside a `FrozenEstimator`, and any other as it is."""
     return model.estimator if isinstance(model, FrozenEstimator) else model
@@ -77,6 +94,7 @@ class Models:
     def of(cls, model: Any, predict_params: dict[str, Any] | None = None) -> Self:
         """Hold a model that the user fitted."""
         check_has_probabilities(model)
+        _check_fitted(model)
         return cls([model], classes_of(model), dict(predict_params or {}))
 
     def predict_each(self, X: Data) -> list[Floats]:
@@ -87,9 +105,10 @@ class Models:
         """Return one model's probabilities, with 0 for the classes that it lacks."""
         proba = self.members[member].predict_proba(X, **self.predict_params)
         columns = self._columns[member]
+        name = "the model's predict_proba"
         if columns is None:
-            return read_probabilities(proba, len(self.classes))
-        proba = read_probabilities(proba, len(columns))
+            return read_class_probabilities(proba, self.classes, name)
+        proba = read_class_probabilities(proba, self.classes[columns], name)
         padded = np.zeros((len(proba), len(self.classes)))
         padded[:, columns] = proba
         return padded

@@ -11,22 +11,23 @@ from fair_mapie._inputs import (
     check_classes,
     column_names,
     match_columns,
+    match_exactly,
     preview,
-    read_probabilities,
+    read_class_probabilities,
     take_columns,
     top_columns,
 )
-from fair_mapie._inputs.labels import match_pattern
 from fair_mapie._typing import Data, Floats
 
 
 class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
     """A classifier whose input is already its output, for saved probabilities.
 
-    X has shape (n_samples, n_classes). A frame whose columns are named after the
-    classes is matched by name, and may hold other columns too. A header such as
-    ``p_cat, p_dog`` is matched by name as well, and any other by position, in the order
-    that calibration saw. Nothing is trained, so
+    X has shape (n_samples, n_classes), or has a vector, or a dict from label to
+    probability, in each row. A frame is matched by name if its columns are named after
+    the classes, as in ``cat, dog`` or ``p_cat, p_dog``, and may then hold other columns
+    too. A header that names only some classes is refused. One that names none is
+    matched by position, in the order that calibration saw. Nothing is trained, so
     :class:`FairConformalClassifier` calibrates on every row.
 
     Parameters
@@ -67,7 +68,7 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         self : object
             The classifier.
         """
-        self.columns_ = column_names(X) or []
+        self.columns_ = _header(X)
         return self
 
     def predict_proba(self, X: Data) -> Floats:
@@ -84,8 +85,10 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
             The same values, with columns in the order of `classes`.
         """
         classes = check_classes(self.classes, "classes")
-        X = self._in_class_order(X, classes)
-        return read_probabilities(X, len(classes))
+        if _header(X):
+            X = self._in_known_order(X)
+            self._check_known_columns(_header(X), classes)
+        return read_class_probabilities(X, classes, "X")
 
     def predict(self, X: Data) -> np.ndarray[Any, Any]:
         """Return the most probable label.
@@ -102,36 +105,38 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
         """
         return self.classes_[top_columns(self.predict_proba(X))]
 
-    def _in_class_order(self, X: Data, classes: list[Any]) -> Data:
-        """Match columns by the classes' names, else by a pattern, else by position."""
-        names = match_columns(X, classes, "X")
-        if names is not None:
-            return take_columns(X, names)
-        X = self._in_known_order(X)
-        given = column_names(X)
-        if not given:
-            return X
+    def _check_known_columns(self, given: list[Any], classes: list[Any]) -> None:
+        """Refuse columns that `fit` didn't see, unless they are the classes."""
         known = getattr(self, "columns_", [])
-        if known and given != known:
+        if not known or given == known or match_exactly(given, classes):
+            return
+        # Columns beside the probabilities, such as the true label, may come and go.
+        positions = match_columns(given, classes, "X")
+        if positions is None or any(given[i] not in known for i in positions):
             raise ValueError(
                 f"X has the columns {preview(given)}, but calibration used "
                 f"{preview(known)}. Use the same names, or pass an array."
             )
-        names = match_pattern(given, classes, "X")
-        return take_columns(X, names) if names else X
 
     def _in_known_order(self, X: Data) -> Data:
         """Put the columns in the order that `fit` saw, if they are the same ones."""
-        given = column_names(X) or []
+        given = _header(X)
         known = getattr(self, "columns_", [])
-        if given != known and set(given) == set(known):
-            return take_columns(X, known)
+        are_distinct = len(set(given)) == len(given) == len(known)
+        if given != known and set(given) == set(known) and are_distinct:
+            return take_columns(X, [given.index(column) for column in known])
         return X
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
+
+
+def _header(X: Data) -> list[Any]:
+    """Return a frame's names. A lone column holds vectors or dicts, under any name."""
+    names = column_names(X) or []
+    return names if len(names) > 1 else []
 
 
 def remember_columns(model: Any, X: Data, earlier: Any = None) -> Any:

@@ -1,6 +1,7 @@
 """Train a model for each split, and get its probabilities for the held-out rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -10,7 +11,7 @@ from sklearn.utils import get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from fair_mapie._compat import take_param_rows
-from fair_mapie._inputs import factorize, read_column, take_rows
+from fair_mapie._inputs import factorize, preview, read_column, take_rows
 from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.fitted import (
     Models,
@@ -23,6 +24,8 @@ from fair_mapie._typing import Data, Floats, Ints
 
 # Two, because a model's own early stopping often makes a stratified split.
 MIN_TRAINING_ROWS = 2
+# The settings in which scikit-learn and LightGBM take a value for each class.
+_PER_CLASS_SETTINGS = ("priors", "class_prior", "class_weight")
 # Fits a model in place, given the model, X, y and the parameters of its `fit`.
 Fit: TypeAlias = Callable[[Any, Data, Data, dict[str, Any]], None]
 
@@ -57,10 +60,13 @@ def train(
     training_rows = [_trainable(rows, codes, labels) for rows in splits.training]
     # One model isn't worth starting a worker for.
     parallel = Parallel(n_jobs if len(training_rows) > 1 else 1)
-    members = parallel(
+    rare = _untrained_labels(training_rows, codes, labels)
+    tasks = [
         delayed(_fit_on_rows)(fit, clone(model), X, y, fit_params, rows)
         for rows in training_rows
-    )
+    ]
+    with _naming_rare_classes(model, rare):
+        members = parallel(tasks)
     check_has_probabilities(members[0])
 
     # Keep the models' own order of the classes, if one of them has seen them all.
@@ -68,10 +74,12 @@ def train(
     if len(classes) < len(labels):
         classes = np.unique(read_column(y, "y"))
     models = Models(members, classes)
-    proba = [
-        models.predict_one(member, take_rows(X, rows))
-        for member, rows in enumerate(splits.held_out)
-    ]
+    # Some models, such as QDA, read their priors only now.
+    with _naming_rare_classes(model, rare):
+        proba = [
+            models.predict_one(member, take_rows(X, rows))
+            for member, rows in enumerate(splits.held_out)
+        ]
     seen = np.unique(np.concatenate(training_rows))
     fingerprint = Fingerprint(X, y, groups, seen, splits.in_time_order)
     return Trained(models, np.concatenate(proba), fingerprint)
@@ -118,6 +126,42 @@ def _trainable(rows: Ints, codes: Ints, labels: list[Any]) -> Ints:
         # Dropping the rare classes would leave nothing to tell apart.
         return rows
     return rows[is_common[codes[rows]]]
+
+
+def _untrained_labels(
+    training_rows: list[Ints], codes: Ints, labels: list[Any]
+) -> list[Any]:
+    """Return the labels that some model never sees."""
+    counts = [np.bincount(codes[rows], minlength=len(labels)) for rows in training_rows]
+    fewest = np.min(counts, axis=0)
+    return [labels[code] for code in np.flatnonzero(fewest == 0)]
+
+
+@contextmanager
+def _naming_rare_classes(model: Any, rare: list[Any]) -> Iterator[None]:
+    """Explain the failure of a model whose settings list a class that it never sees."""
+    try:
+        yield
+    except Exception as error:  # Each library raises a type of its own.
+        settings = _per_class_settings(model)
+        if not rare or not settings:
+            raise
+        raise ValueError(
+            f"estimator failed with {error!r}. A possible cause: its "
+            f"{', '.join(settings)} lists classes, but it is trained without "
+            f"{preview(rare)}, which had under {MIN_TRAINING_ROWS} training rows. "
+            "Merge rare classes, or leave them out of that setting."
+        ) from error
+
+
+def _per_class_settings(model: Any) -> list[str]:
+    """Return the names of the settings, at any depth, that list classes."""
+    return [
+        name
+        for name, value in model.get_params().items()
+        if name.rpartition("__")[2] in _PER_CLASS_SETTINGS
+        and not isinstance(value, str | None)
+    ]
 
 
 def _fit_on_rows(

@@ -21,7 +21,8 @@ def coverage_score(
         The true labels.
     y_pred : array-like of shape (n_samples, n_classes)
         The sets: a boolean array or frame, MAPIE's (n_samples, n_classes, 1) array, or
-        one Python set per row. Dask collections are summed partition by partition.
+        one Python set per row. With `labels`, also one list of labels per row. Dask
+        collections are summed partition by partition.
     labels : array-like of shape (n_classes,), default=None
         The label of each column: the estimator's `classes_`. By default a frame's
         column names, or else the sorted labels of `y_true` if there is one for each

@@ -1,3 +1,4 @@
+import io
 from enum import Enum
 
 import numpy as np
@@ -95,7 +96,15 @@ def test_intersections_are_tuples_matched_by_column_name(fit):
         (["a.", *NAMES[1:]], "'a' and 'a.'"),
         (pl.LazyFrame(COLUMNS), "Collect the whole frame"),
         ([pd.Series(FIRST), pd.Series(SECOND)[::-1]], "different orders"),
-        (PROBA[:, 0], "continuous.*Bin it"),
+        (PROBA[:, 0] * 90, "distinct floats. Bin it"),
+        (PROBA[:, 0], "continuous.*BISG, aren't supported.*biases"),
+        (PROBA, "like probabilities.*BISG, aren't supported.*biases"),
+        (pd.DataFrame(PROBA * 100).assign(sex=NAMES), "like probabilities"),
+        (PROBA[CODES], "like probabilities"),  # As from four surnames.
+        (pd.Series(list(PROBA)), "BISG, aren't supported"),
+        ([["a", "b"], *([name] for name in NAMES[1:])], "Boolean.*intersect=False"),
+        (pl.Series([[name, "e"] for name in NAMES]), "Boolean.*intersect=False"),
+        ([{}, *({"sex": name} for name in NAMES[1:])], "'sex' has 1 missing"),
         (NAMES[1:], "1199 rows"),
         (None, "sensitive_features"),
         ("sex", "use sensitive_columns"),
@@ -226,3 +235,32 @@ def test_a_list_of_series_keeps_their_names(fit):
         clf.predict_mask(PROBA, sensitive_features=frame[["second", "first"]]),
         clf.predict_mask(PROBA, sensitive_features=frame),
     )
+
+
+def test_statas_missing_values_are_named():
+    file = io.BytesIO()
+    race = pd.DataFrame({"race": np.array([1, 2, 99, 99], dtype=np.int8)})
+    race.to_stata(file, write_index=False)
+    # pandas can't write these codes. In one byte, 102 is ".a" and 103 is ".b".
+    data = file.getvalue().replace(bytes([1, 2, 99, 99]), bytes([1, 2, 102, 103]))
+    race = pd.read_stata(io.BytesIO(data), convert_missing=True)["race"]
+    sets = np.array([[1, 0], [1, 0], [1, 1], [1, 0]], dtype=bool)
+    with pytest.raises(ValueError, match=r"2 of Stata's missing values \('.a', '.b'"):
+        set_size_difference(None, sets, sensitive_features=race)
+    assert set_size_difference(None, sets, sensitive_features=race.map(str)) == 1
+
+
+@pytest.mark.parametrize("column", [list, pd.Series, pl.Series, pa.array])
+def test_records_are_read_as_a_frame(fit, column):
+    frame = pd.DataFrame({"sex": CODES % 2, "old": CODES // 2})
+    records = column(frame[["old", "sex"]].to_dict("records"))
+    clf = fit(PROBA, Y, frame, partition="by_group")
+    expected = clf.predict_mask(PROBA, sensitive_features=frame)
+    assert_array_equal(clf.predict_mask(PROBA, sensitive_features=records), expected)
+    clf = fit(PROBA, Y, records, partition="by_group")
+    assert_array_equal(clf.predict_mask(PROBA, sensitive_features=frame), expected)
+
+
+def test_one_hot_floats_are_groups_and_not_probabilities():
+    gap = set_size_difference(Y, MASK, sensitive_features=np.eye(4)[CODES])
+    assert gap == pytest.approx(set_size_difference(Y, MASK, sensitive_features=CODES))

@@ -12,7 +12,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -194,3 +196,34 @@ def test_a_mitigator_without_probabilities_gets_advice_that_works(table):
     ):
         with pytest.raises(TypeError, match="reductions.GridSearch"):
             FairConformalClassifier(mitigator).fit(X, y, sensitive_features=groups)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GaussianNB(priors=[0.2] * 5),
+        make_pipeline(QuadraticDiscriminantAnalysis(priors=[0.2] * 5, reg_param=0.1)),
+        LogisticRegression(class_weight={"rare": 50}),
+        LGBMClassifier(class_weight={"rare": 50}, n_estimators=1, verbose=-1),
+    ],
+)
+def test_a_setting_that_lists_a_rare_class_gets_an_error_that_names_it(table, model):
+    X, y, _ = table
+    with pytest.raises(ValueError, match="lists classes.*trained without 'rare'"):
+        FairConformalClassifier(model, random_state=0).fit(X, ["rare", *y[1:]])
+
+
+def test_a_rare_class_is_not_blamed_without_such_a_setting(table):
+    X, y, _ = table
+    with pytest.raises(ValueError, match="^Input X contains NaN"):
+        FairConformalClassifier(GaussianNB()).fit(X * np.nan, ["rare", *y[1:]])
+
+
+@pytest.mark.parametrize("name", ["csr", "texts", "xgboost", "lightgbm", "catboost"])
+def test_a_prefit_model_that_was_never_fitted(table, name):
+    X, y, _ = table
+    model = clone(CASES[name][1])
+    with pytest.raises(NotFittedError, match="Fit it first"):
+        FairSplitConformalClassifier(model, prefit=True).conformalize(X, y)
+    with pytest.raises(NotFittedError, match="Fit it first"):
+        FairConformalClassifier(FrozenEstimator(model)).fit(X, y)

@@ -99,8 +99,8 @@ def test_saved_probabilities_are_matched_by_name(fit, frame, classes):
 
 
 def test_columns_that_partly_match_are_refused():
-    X = pd.DataFrame([[0.2, 0.8]], columns=["dog", "Cat"])
-    with pytest.raises(ValueError, match="Make them agree"):
+    X = pd.DataFrame([[0.2, 0.8]], columns=["dog", "kitten"])
+    with pytest.raises(ValueError, match="name some of the labels"):
         PrecomputedProbabilities(["cat", "dog"]).predict(X)
 
 
@@ -169,8 +169,7 @@ def test_one_vs_rest_trees_cover(table):
 
 def test_a_header_in_another_spelling_is_not_matched_by_position():
     X = pd.DataFrame([[0.2, 0.8]], columns=["Dog", "Cat"])
-    with pytest.raises(ValueError, match="'Dog' where the labels have 'dog'"):
-        PrecomputedProbabilities(["cat", "dog"]).predict(X)
+    assert PrecomputedProbabilities(["cat", "dog"]).predict(X).tolist() == ["cat"]
 
 
 def test_text_is_refused_as_probabilities():

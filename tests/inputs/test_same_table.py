@@ -19,7 +19,7 @@ from fair_mapie import metrics
 from tests.helpers import calibrate, covered, draw, ignore_small_cells
 
 N_ROWS = 60
-PROBA = ["p0", "p1", "p2"]
+PROBA = ["first", "second", "third"]
 KINDS = [["low", "mid", "high"], [30, -1, 2], [0.5, 2.0, 1.0]]
 METRICS = [
     metrics.coverage_score,
@@ -29,7 +29,7 @@ METRICS = [
 FAULTS = {
     "label": "y(_true)? has N missing",
     "site": "sensitive_features column .* has N missing",
-    "p1": "row N holds NaN",
+    "second": "row N holds NaN",
     "spelling": "both (' b' and 'b'|'b' and ' b')",
 }
 
