@@ -122,6 +122,8 @@ def test_users_text_is_never_a_control_token(name, token):
     ("question", "message"),
     [
         (Question("x", ("猫", "dog")), "can't spell.*'猫'"),
+        (Question("这是一只猫", ("cat", "dog")), "can't spell '这是一只猫' in the"),
+        (Question({"pet": "A 猫."}, ("cat", "dog")), "can't spell '猫' in the prompt"),
         (Question("x", ("a b", "a\nb")), "can't tell apart"),
         (Question(b"GIF89a", ("cat", "dog")), "text only"),
     ],
@@ -129,6 +131,142 @@ def test_users_text_is_never_a_control_token(name, token):
 def test_what_the_model_cant_read_is_refused(question, message):
     with pytest.raises(ValueError, match=message):
         LocalModelDecisionMaker(T5).prepare(question)
+
+
+def test_a_symbol_that_the_model_cant_read_gives_a_warning():
+    with pytest.warns(UserWarning, match="can't spell '<'"):
+        LocalModelDecisionMaker(T5).prepare(Question("Aged <3.", ("cat", "dog")))
+
+
+@pytest.mark.parametrize("name", [GPT2, CHAT])
+def test_a_tokenizer_of_bytes_reads_any_script(name):
+    request = LocalModelDecisionMaker(name).prepare(Question("猫 <3", ("cat", "dog")))
+    assert "猫 <3" in request["prompt"]
+
+
+def save_tokenizer(folder, chat_template=None):
+    """Save a tokenizer with one token for each byte."""
+    from tokenizers.pre_tokenizers import ByteLevel
+    from transformers import GPT2Tokenizer
+
+    symbols = ["<|endoftext|>", *sorted(ByteLevel.alphabet())]
+    vocab = {symbol: position for position, symbol in enumerate(symbols)}
+    tokenizer = GPT2Tokenizer(vocab=vocab, merges=[])
+    tokenizer.chat_template = chat_template
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def save_chat_model(folder, opening, finished):
+    """Save all but the weights. The template starts and shows a reply as given."""
+    from transformers import GPT2Config
+
+    GPT2Config().save_pretrained(folder)
+    template = (
+        "User: {{ messages[0].content }} Bot:{% if add_generation_prompt %}"
+        + opening
+        + "{% else %}"
+        + finished.replace("ANSWER", "{{ messages[1].content }}")
+        + "{% endif %}"
+    )
+    return save_tokenizer(folder, template)
+
+
+@pytest.mark.parametrize(
+    ("opening", "finished", "expected"),
+    [
+        ("<think>\n", "ANSWER.", ""),
+        ("<think>\n", "<think></think>ANSWER.", "<think></think>"),
+        ("[THINK]", "[THINK][/THINK]ANSWER.", "[THINK][/THINK]"),
+        ("", "<|channel|>final<|message|>ANSWER.", "<|channel|>final<|message|>"),
+        ("<think></think>\n", "ANSWER.", "<think></think>\n"),
+        ("", " ANSWER.", ""),
+        (">", "", ">"),
+    ],
+)
+def test_labels_are_scored_where_the_template_puts_the_answer(
+    tmp_path, opening, finished, expected
+):
+    tokenizer = save_chat_model(tmp_path, opening, finished)
+    encoded = tokens.encode(model_files.find_files(tmp_path), "Say <think>", "xy")
+    assert tokenizer.decode(encoded.prompt) == f"User: Say <think> Bot:{expected}"
+
+
+@pytest.mark.parametrize("finished", ["<think>\nANSWER", ""])
+def test_a_template_that_never_closes_its_reasoning_is_refused(tmp_path, finished):
+    save_chat_model(tmp_path, "<think>\n", finished)
+    with pytest.raises(ValueError, match="opens a reasoning block"):
+        LocalModelDecisionMaker(tmp_path).prepare(Question("x", ("cat", "dog")))
+
+
+ATTENTION = {"num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 8}
+TINY_MODELS = {
+    "mamba": {},
+    "falcon_mamba": {},
+    "jamba": {**ATTENTION, "attn_layer_period": 2, "attn_layer_offset": 1},
+    "rwkv": {},
+    "recurrent_gemma": ATTENTION,
+    "openai-gpt": {"num_attention_heads": 2},
+    "llama": ATTENTION,
+    "mistral": {**ATTENTION, "sliding_window": 4},
+}
+
+
+@pytest.mark.parametrize("kind", TINY_MODELS)
+def test_any_architecture_gives_the_scores_of_a_plain_forward_pass(tmp_path, kind):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    sizes = {"vocab_size": 257, "hidden_size": 16, "num_hidden_layers": 3}
+    config = AutoConfig.for_model(kind, **sizes, **TINY_MODELS[kind], eos_token_id=0)
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(config)
+    # A new model's weights are so small that it would hardly heed the prompt.
+    for weights in model.parameters():
+        torch.nn.init.normal_(weights, std=0.5)
+    model.save_pretrained(tmp_path)
+    save_tokenizer(tmp_path)
+
+    maker = LocalModelDecisionMaker(tmp_path, control_template="{item}:")
+    request = maker.prepare(Question("A city", LABELS))
+    encoded = tokens.encode(request["model"], request["prompt"], LABELS)
+    plain = AutoModelForCausalLM.from_pretrained(tmp_path)
+
+    def score(reply):
+        ids = torch.tensor([encoded.prompt + reply])
+        scores = plain(input_ids=ids, use_cache=False).logits[0].log_softmax(-1)
+        return float(scores[len(encoded.prompt) - 1 :][range(len(reply)), reply].sum())
+
+    with torch.inference_mode():
+        expected = [
+            np.logaddexp.reduce([score([*label, end]) for end in encoded.endings])
+            for label in encoded.labels
+        ]
+        loaded = model_files.load_model(request["model"], "float32", "cpu")
+        scorer = label_scoring._ReplyScorer(loaded, encoded)
+        scores = [scorer.log_probability(label) for label in encoded.labels]
+    assert scores == pytest.approx(expected, abs=1e-3)
+    assert maker.answer(request) == LABELS[np.argmax(expected)]
+
+
+@pytest.mark.parametrize("name", [T5, GPT2, CHAT])
+def test_a_model_of_attention_alone_reads_the_prompt_once(name):
+    import torch
+
+    files = model_files.find_files(name)
+    model = model_files.load_model(files, "float32", "cpu")
+    with torch.inference_mode():
+        scorer = label_scoring._ReplyScorer(model, tokens.encode(files, "a b", "xy"))
+    assert scorer._cache_of_lead is not None
+
+
+def test_an_encoder_is_refused(tmp_path):
+    from transformers import BertConfig
+
+    BertConfig().save_pretrained(tmp_path)
+    save_tokenizer(tmp_path)
+    with pytest.raises(ValueError, match="is an encoder"):
+        LocalModelDecisionMaker(tmp_path).prepare(Question("x", ("cat", "dog")))
 
 
 def test_new_weights_behind_a_name_are_asked_anew(monkeypatch):

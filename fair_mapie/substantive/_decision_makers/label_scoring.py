@@ -15,7 +15,7 @@ from fair_mapie.substantive._decision_makers.tokens import Tokens
 
 
 def choose_label(files: ModelFiles, dtype: str, device: str, tokens: Tokens) -> int:
-    """Return the position of the most probable label. The prompt is read only once."""
+    """Return the position of the most probable label."""
     import torch
 
     with ONE_AT_A_TIME, torch.inference_mode():
@@ -40,7 +40,8 @@ def choose_label(files: ModelFiles, dtype: str, device: str, tokens: Tokens) -> 
 class _ReplyScorer:
     """A model that has read a prompt, and can score any reply to it.
 
-    `first_token_scores` is each token's log-probability of opening the reply.
+    `first_token_scores` is each token's log-probability of opening the reply. The lead
+    is what the decoder reads before the reply.
     """
 
     def __init__(self, model: Any, tokens: Tokens) -> None:
@@ -49,36 +50,67 @@ class _ReplyScorer:
         if model.config.is_encoder_decoder:
             encoder = model.get_encoder()
             self._encoded_prompt = encoder(input_ids=self._as_batch(tokens.prompt))
-            output = self._read([model.generation_config.decoder_start_token_id])
+            self._lead = [model.generation_config.decoder_start_token_id]
         else:
-            output = self._read(tokens.prompt, logits_to_keep=1)
-        self._state_after_prompt = output.cache
+            self._lead = tokens.prompt
+        output = self._read(self._lead, n_scored=1, use_cache=True)
+        self._cache_of_lead = _reusable_cache(output, len(self._lead))
         self.first_token_scores = _log_softmax(output.logits[0, -1])
 
     def log_probability(self, label: list[int]) -> float:
         """Return the log-probability that the reply is these tokens, and then ends."""
-        # The model adds what it reads to its state, so each label gets a copy.
-        output = self._read(label, cache=deepcopy(self._state_after_prompt))
+        if self._cache_of_lead is None:
+            output = self._read(self._lead + label, len(label), use_cache=False)
+        else:
+            # The model adds what it reads to its cache, so each label gets a copy.
+            cache = deepcopy(self._cache_of_lead)
+            output = self._read(label, len(label), use_cache=True, cache=cache)
         # Row i scores the token that follows the label's token i.
-        next_token_scores = _log_softmax(output.logits[0])
+        next_token_scores = _log_softmax(output.logits[0, -len(label) :])
         first = self.first_token_scores[label[0]]
         rest = next_token_scores[np.arange(len(label) - 1), label[1:]].sum()
         # Without the ending, "1" would always be more probable than "10".
         ending = np.logaddexp.reduce(next_token_scores[-1, self._endings])
         return first + rest + ending
 
-    def _read(self, ids: list[int], **options: Any) -> Any:
+    def _read(self, ids: list[int], n_scored: int, **options: Any) -> Any:
+        """Run the model, for the scores after at least the last `n_scored` tokens."""
         if self._model.config.is_encoder_decoder:
             options["decoder_input_ids"] = self._as_batch(ids)
             options["encoder_outputs"] = self._encoded_prompt
         else:
             options["input_ids"] = self._as_batch(ids)
-        return self._model(**options, use_cache=True)
+            options["logits_to_keep"] = n_scored
+        return self._model(**options)
 
     def _as_batch(self, ids: list[int]) -> Any:
         import torch
 
         return torch.tensor([ids], device=self._model.device)
+
+
+def _reusable_cache(output: Any, n_tokens: int) -> Any:
+    """Return the cache if it holds attention's keys and values alone, or else None.
+
+    Recurrent layers, such as Mamba's, may forget their state when they are given
+    several tokens at once. Other models keep their state elsewhere, or keep none.
+    """
+    from transformers.cache_utils import (
+        DynamicCache,
+        DynamicLayer,
+        DynamicSlidingWindowLayer,
+    )
+
+    cache = getattr(output, "cache", None)
+    # A sequence-to-sequence model wraps its decoder's cache.
+    decoder_cache: Any = getattr(cache, "self_attention_cache", cache)
+    # Exact types, since subclasses add state of their own.
+    if type(decoder_cache) is not DynamicCache:
+        return None
+    for layer in decoder_cache.layers:
+        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer):
+            return None
+    return cache if decoder_cache.get_seq_length() == n_tokens else None
 
 
 def _all_endings(model: Any, tokens: Tokens) -> list[int]:

@@ -9,7 +9,7 @@ from fair_mapie.substantive._decision_makers.label_scoring import choose_label
 from fair_mapie.substantive._decision_makers.model_files import ModelFiles, find_files
 from fair_mapie.substantive._decision_makers.prompts import Prompter, write_prompt
 from fair_mapie.substantive._decision_makers.protocol import Question
-from fair_mapie.substantive._decision_makers.tokens import encode
+from fair_mapie.substantive._decision_makers.tokens import check_readable, encode
 
 _CONTROL_TEMPLATE = """\
 {item}
@@ -30,14 +30,16 @@ class LocalModelDecisionMaker(Prompter):
     that the model replies with all of it and then stops, so no reply is invalid. Long
     labels are less probable than short ones, so spell them at similar lengths.
 
-    An item is a text or a table row. A prompt that is too long for the model is
-    refused before the study starts.
+    An item is a text or a table row. A prompt that is too long for the model, or has
+    words that its tokenizer can't spell, is refused before the study starts. A symbol
+    that it can't spell gives a warning.
 
     Parameters
     ----------
     model : str or path
         The name or the folder of a causal or sequence-to-sequence model. A causal
-        model's chat template is used, if it has one.
+        model's chat template is used, if it has one. Labels are scored where that
+        template puts an answer, so a reasoning model answers without reasoning.
     task : str, default="Choose the label that best fits this item."
         What to decide.
     control_template, set_template : str, optional
@@ -100,6 +102,7 @@ class LocalModelDecisionMaker(Prompter):
         labels = [str(label) for label in question.labels]
         # Only to refuse what the model can't read, before anything is asked.
         encode(files, prompt.text, labels)
+        check_readable(files, prompt.text)
         return {
             "model": files,
             "dtype": self.dtype,

@@ -35,6 +35,7 @@ def load_config_and_tokenizer(files: ModelFiles) -> tuple[Any, Any]:
     from transformers import AutoConfig, AutoTokenizer
 
     config = AutoConfig.from_pretrained(files.source, trust_remote_code=False)
+    _check_writes_text(config, files)
     tokenizer = AutoTokenizer.from_pretrained(files.source, trust_remote_code=False)
     return config, tokenizer
 
@@ -51,6 +52,18 @@ def load_model(files: ModelFiles, dtype: str, device: str) -> Any:
     kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
     model = kind.from_pretrained(files.source, dtype=dtype, trust_remote_code=False)
     return model.to(device)
+
+
+def _check_writes_text(config: Any, files: ModelFiles) -> None:
+    """Refuse BERT and its kin, which load as causal models, but see the reply ahead."""
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING
+
+    has_decoder = config.is_encoder_decoder or getattr(config, "is_decoder", False)
+    if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not has_decoder:
+        raise ValueError(
+            f"The model {files.source!r} is an encoder, which can't write a reply. Use "
+            "a causal or sequence-to-sequence model."
+        )
 
 
 @lru_cache

@@ -1,5 +1,7 @@
 """A prompt and its labels as the tokens of a Hugging Face model."""
 
+import re
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -10,6 +12,10 @@ from fair_mapie.substantive._decision_makers.model_files import (
     ModelFiles,
     load_config_and_tokenizer,
 )
+
+_WORD_OR_SYMBOL = re.compile(r"\w+|\S")
+# It stands for the answer in a chat, to show where the template puts one.
+_PLACEHOLDER = "FAIRMAPIEANSWER"
 
 
 class Tokens(NamedTuple):
@@ -40,18 +46,70 @@ def encode(files: ModelFiles, prompt: str, labels: Sequence[str]) -> Tokens:
     return Tokens(prompt_ids, replies, endings)
 
 
+def check_readable(files: ModelFiles, prompt: str) -> None:
+    """Refuse a prompt with words that the tokenizer lacks, and warn of lost symbols."""
+    pieces = sorted(set(_WORD_OR_SYMBOL.findall(prompt)))
+    unknown = []
+    with ONE_AT_A_TIME:
+        _, tokenizer = load_config_and_tokenizer(files)
+        for piece in pieces:
+            ids = tokenizer.encode(piece, add_special_tokens=False, verbose=False)
+            if _has_unknown_token(ids, tokenizer):
+                unknown.append(piece)
+
+    words = [piece for piece in unknown if any(map(str.isalnum, piece))]
+    if words:
+        raise ValueError(
+            f"The tokenizer of {files.source!r} can't spell {preview(words):.200} in "
+            "the prompt, so the model would answer without reading that. Reword or "
+            "drop that item, or use a model that knows its script."
+        )
+    # A stray symbol is common in texts that a model can read well: T5 has no "\".
+    for symbol in unknown:
+        warnings.warn(
+            f"The tokenizer of {files.source!r} can't spell {symbol!r}, so the model "
+            "reads an unknown token in its place. If that symbol matters, write it in "
+            "words, or use another model.",
+            stacklevel=3,
+        )
+
+
 def _encode_prompt(prompt: str, config: Any, tokenizer: Any) -> list[int]:
     text = _as_plain_text(prompt, tokenizer)
     if not _is_chat(config, tokenizer):
         return tokenizer.encode(text, add_special_tokens=True, verbose=False)
-    chat = tokenizer.apply_chat_template(
-        [{"role": "user", "content": text}],
-        add_generation_prompt=True,
-        tokenize=False,
-        enable_thinking=False,
-    )
+    chat = _chat_up_to_answer(text, tokenizer)
+    if chat.rstrip().endswith("<think>"):
+        raise ValueError(
+            f"The chat template of {tokenizer.name_or_path!r} opens a reasoning block "
+            "and never closes it, so labels can't be scored as its answer. Put the "
+            "model on a server, where it can reason, and use LLMDecisionMaker."
+        )
     # The template has written the special tokens already.
     return tokenizer.encode(chat, add_special_tokens=False, verbose=False)
+
+
+def _chat_up_to_answer(text: str, tokenizer: Any) -> str:
+    """Write a chat as far as the place where its template puts the answer.
+
+    Where a model starts to write, it may first have to reason or to name a channel. A
+    finished chat shows what comes before the answer itself.
+    """
+    question = {"role": "user", "content": text}
+    answer = {"role": "assistant", "content": _PLACEHOLDER}
+    options = {"tokenize": False, "enable_thinking": False}
+    opening = tokenizer.apply_chat_template(
+        [question], add_generation_prompt=True, **options
+    )
+    if opening.rstrip().endswith("</think>"):
+        return opening
+
+    finished = tokenizer.apply_chat_template([question, answer], **options)
+    before_answer, found, _ = finished.rpartition(_PLACEHOLDER)
+    # A space before the answer belongs to the answer's first token.
+    if not found or before_answer.rstrip() == opening.rstrip():
+        return opening
+    return before_answer
 
 
 def _max_length(config: Any, tokenizer: Any) -> int:
@@ -111,16 +169,19 @@ def _find_unreadable(
     labels: Sequence[str], replies: list[list[int]], tokenizer: Any
 ) -> list[str]:
     """Return the labels with no token, an unknown token, or another label's tokens."""
-    unknown_token = tokenizer.unk_token_id
-    # Some tokenizers, such as GPT-2's, have none, and name their ending in its place.
-    has_unknown_token = unknown_token != tokenizer.eos_token_id
     unreadable = []
     for label, ids in zip(labels, replies, strict=True):
-        misspelled = has_unknown_token and unknown_token in ids
+        misspelled = _has_unknown_token(ids, tokenizer)
         ambiguous = replies.count(ids) > 1
         if not ids or misspelled or ambiguous:
             unreadable.append(label)
     return unreadable
+
+
+def _has_unknown_token(ids: list[int], tokenizer: Any) -> bool:
+    unknown_token = tokenizer.unk_token_id
+    # Some tokenizers, such as GPT-2's, have none, and name their ending in its place.
+    return unknown_token != tokenizer.eos_token_id and unknown_token in ids
 
 
 def _is_chat(config: Any, tokenizer: Any) -> bool:
