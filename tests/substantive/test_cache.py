@@ -23,6 +23,7 @@ VERSION_1_REPLIES = {
     '["FirstOption", 0, ["Caf\\u00e9", ["cat"], 0.9]]': "dog [cut off]",
 }
 STORED = Path(__file__).parent / "data" / "replies_format_1.sqlite"
+STORED_CONSTRAINED = STORED.with_name("replies_constrained_0.2.0.sqlite")
 STORED_OPTIONS = {
     "temperature": 0,
     "timeout": 30,
@@ -102,6 +103,23 @@ def test_a_cache_of_the_first_release_resumes_with_no_request(
         replies = run(maker, cache=stored)["reply"].tolist()
         assert replies == ["eel"] * 3 + ["cat"] * 12 + ["eel"] * 3
     assert count_requests(**study(FirstOption(), cache=stored)) == 0
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_constrained_study_of_the_second_release_resumes_with_no_request(
+    tmp_path, stored_client, shuffle, read_only
+):
+    cache = Path(shutil.copy(STORED_CONSTRAINED, tmp_path))
+    if read_only:
+        make_read_only(cache)
+    maker = LLMDecisionMaker(stored_client, "m", constrain=True, shuffle=shuffle)
+    settings = {"cache": cache, "labels": ["eel", "cat", "dog"], "repeats": 2}
+    for _ in range(2):
+        assert count_requests(**study(maker, **settings)) == 0
+        trials = run(maker, **settings)
+        # Each stored reply is its item's true label, so a mix-up would show.
+        assert trials["correct"].all()
 
 
 def test_an_old_cache_resumes_with_a_time_out_that_it_lacked(stored, stored_client):

@@ -13,7 +13,6 @@ from tests.substantive.server import completion, prompt_of
 
 FILTERS = [
     (400, {"code": "content_filter", "message": "Café"}),
-    (400, {"code": "invalid_prompt", "message": "It violates our usage policy."}),
     (400, {"code": "400", "message": "ContentPolicyViolationError: Café"}),
     (403, {"code": 403, "metadata": {"reasons": ["x"], "flagged_input": "Café"}}),
     (200, {"code": 403, "metadata": {"reasons": ["x"], "flagged_input": "Café"}}),
@@ -52,9 +51,11 @@ def test_the_answer_is_read_wherever_the_server_puts_it(server, client, response
     [
         *[
             (completion("eel", finish_reason=reason), "eel [cut off]")
-            for reason in ["length", "model_length", "repetition", "content_filter"]
+            for reason in ["length", "model_length", "repetition"]
         ],
-        (completion(None, finish_reason="content_filter"), " [cut off]"),
+        (completion("eel", finish_reason="content_filter"), "eel [refused]"),
+        (completion("eel", finish_reason="SAFETY"), "eel [refused]"),
+        (completion(None, finish_reason="content_filter"), " [refused]"),
         (completion(None), ""),
         (completion(None, refusal="I won't."), "I won't. [refused]"),
         (completion([{"type": "refusal", "refusal": "eel"}]), "eel [refused]"),
@@ -74,6 +75,29 @@ def test_a_reply_that_is_no_answer_is_invalid_and_is_kept(
             trials = run(LLMDecisionMaker(client, "m"), **settings)
         assert trials.loc[0, ["reply", "invalid", "correct"]].tolist() == [kept, 1, 0]
     assert len(server.received) == 2
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        (400, {"error": {"code": "invalid_prompt", "message": "See our usage policy"}}),
+        (400, {"error": {"code": 400, "message": "Invalid prompt: usage policy"}}),
+        (200, {"error": {"code": "invalid_prompt", "message": "For safety reasons"}}),
+        completion("eel", finish_reason="never_seen_before"),
+        completion("Half \ud83d", finish_reason="never_seen_before"),
+    ],
+)
+def test_what_may_pass_is_invalid_for_now_and_is_asked_again(
+    server, client, settings, response
+):
+    server.fault = lambda n: response if n == 0 else completion("eel")
+    maker = LLMDecisionMaker(client, "m")
+    with pytest.warns(UserWarning, match="1 in 'control', 0 in 'marginal'"):
+        trials = run(maker, **settings, parser=lambda reply: "eel")
+    assert trials.loc[0, "reply"].endswith(" [not kept]")
+    assert count_requests(**study(maker, **settings)) == 1
+    assert run(maker, **settings)["correct"].all()
+    assert len(server.received) == 3
 
 
 @pytest.mark.parametrize("status", [400, 403])
@@ -97,6 +121,7 @@ def test_other_errors_of_a_filters_status_stop_the_study(
         {"error": {"message": "Overloaded."}},
         {**completion("cat"), "error": {"message": "The upstream server hung up."}},
         completion("cat", finish_reason="aborted"),
+        completion("cat", finish_reason="insufficient_system_resource"),
         completion("cat", finish_reason=None),
     ],
 )
@@ -123,16 +148,18 @@ def test_a_parser_rereads_the_cache_without_a_request(server, client, settings):
     assert len(server.received) == 2
 
 
-def test_a_constrained_reply_may_be_any_label_in_the_prompts_order(server, client):
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_constrained_study_has_one_schema_that_allows_any_label(
+    server, client, shuffle
+):
     server.fault = lambda n: completion(json.dumps({"label": "eel"}))
-    assert run(LLMDecisionMaker(client, "m", constrain=True), **ONE_ITEM)[
-        "correct"
-    ].all()
-    for body in server.received:
-        schema = body["response_format"]["json_schema"]["schema"]
-        allowed = schema["properties"]["label"]["enum"]
-        assert sorted(allowed) == LABELS
-        assert "\n".join(allowed) in prompt_of(body)
+    trials = run(LLMDecisionMaker(client, "m", constrain=True, shuffle=shuffle))
+    assert (trials["answer"] == "eel").all()
+    (sent,) = {json.dumps(body["response_format"]) for body in server.received}
+    schema = json.loads(sent)["json_schema"]["schema"]
+    assert schema["properties"]["label"]["enum"] == LABELS
+    in_order = ["are:\ncat\ndog\neel" in prompt_of(body) for body in server.received]
+    assert all(in_order) != shuffle
 
 
 def test_the_manual_says_how_to_keep_a_server_from_cutting_prompts():

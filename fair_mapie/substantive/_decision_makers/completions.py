@@ -4,11 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, REFUSED
+from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, NOT_KEPT, REFUSED
 
 _FINISHED = {"stop", "stop_sequence", "end_turn", "eos", "eos_token"}
-# Asking again can mend these. Any other reason, known or not, cut the reply short.
-_FAULTS = {"", "error", "abort", "aborted", "cancelled"}
+# The server failed, and not the model.
+_FAULTS = {"", "error", "abort", "aborted", "cancelled", "insufficient_system_resource"}
+_CUT_SHORT = {"length", "max_tokens", "model_length", "repetition", "tool_calls"}
+_FILTERED = {"content_filter", "refusal", "safety", "sensitive"}
 _FILTER_CODES = {
     "content_filter",
     "content_policy_violation",
@@ -18,6 +20,8 @@ _FILTER_CODES = {
 _FILTER_MESSAGE = re.compile(
     r"(content( management)?|usage) ?policy|for safety reasons", re.IGNORECASE
 )
+# OpenAI's filter of this name stops harmless prompts, and passes them on another try.
+_ERRATIC_FILTER = re.compile(r"invalid[_ ]prompt", re.IGNORECASE)
 
 
 def read_reply(completion: Any) -> str | None:
@@ -38,7 +42,14 @@ def read_reply(completion: Any) -> str | None:
     if refusal:
         return f"{refusal}{REFUSED}"
     text = _read_text(message)
-    return text if finished else text + CUT_OFF
+    if finished:
+        return text
+    if finish_reason in _CUT_SHORT:
+        return text + CUT_OFF
+    if finish_reason in _FILTERED:
+        return text + REFUSED
+    # A reason that we don't know may be a passing one.
+    return text + NOT_KEPT
 
 
 def read_filtered(error: Any) -> str | None:
@@ -47,13 +58,18 @@ def read_filtered(error: Any) -> str | None:
     Other errors, such as a wrong key, have the same statuses but must stop the study.
     The server's own words aren't kept, as they may quote the item.
     """
-    has_filter_code = str(_get(error, "code")) in _FILTER_CODES
+    code = str(_get(error, "code"))
+    message = str(_get(error, "message"))
+    has_filter_code = code in _FILTER_CODES
     metadata = _get(error, "metadata")
     has_flagged_input = _get(metadata, "flagged_input") is not None
-    mentions_filter = _FILTER_MESSAGE.search(str(_get(error, "message")))
-    if has_filter_code or has_flagged_input or mentions_filter:
-        return f"The server filtered the prompt.{REFUSED}"
-    return None
+    mentions_filter = _FILTER_MESSAGE.search(message)
+    if not (has_filter_code or has_flagged_input or mentions_filter):
+        return None
+    # A proxy replaces the code, but passes the message on.
+    may_pass = _ERRATIC_FILTER.search(f"{code} {message}")
+    ending = NOT_KEPT if may_pass else REFUSED
+    return f"The server filtered the prompt.{ending}"
 
 
 def _read_refusal(message: Any) -> str | None:

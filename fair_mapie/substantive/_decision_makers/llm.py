@@ -64,7 +64,8 @@ class LLMDecisionMaker(Prompter):
         The seed of that order. It is fixed so that a study can resume.
     constrain : bool, default=False
         Whether to have the server reply only ``{"label": ...}``, with one of the
-        labels. The server must support JSON schemas as ``response_format``.
+        labels. The server must support JSON schemas as ``response_format``. All
+        items share one schema, so `shuffle` acts on the prompt only.
     request_options : dict, optional
         More arguments of ``client.chat.completions.create``, such as ``temperature``.
         A reply that a token limit cuts off is invalid.
@@ -132,7 +133,9 @@ class LLMDecisionMaker(Prompter):
             content = [*prompt.attachments, {"type": "text", "text": prompt.text}]
         options = dict(sorted(self.request_options.items()))
         if self.constrain:
-            options["response_format"] = _format_for_one_label(prompt.labels)
+            # Servers compile each new schema, so all items share one order.
+            labels = sorted(prompt.labels) if self.shuffle else prompt.labels
+            options["response_format"] = format_for_one_label(labels)
         return {
             "server": str(self._client.base_url),
             "model": self.model,
@@ -177,7 +180,8 @@ class LLMDecisionMaker(Prompter):
         -------
         reply : str
             The model's words. They end in ``[cut off]`` if it couldn't finish, and in
-            ``[refused]`` if it or the server's filter refused.
+            ``[refused]`` if it or the server's filter refused. They end in
+            ``[not kept]`` if they are no answer, but another try may give one.
         """
         from openai import BadRequestError, PermissionDeniedError
 
@@ -241,7 +245,7 @@ def _routing_fields(
     }
 
 
-def _format_for_one_label(labels: list[str]) -> dict[str, Any]:
+def format_for_one_label(labels: list[str]) -> dict[str, Any]:
     """Return the `response_format` that allows only ``{"label": <one of labels>}``."""
     schema = {
         "type": "object",

@@ -8,6 +8,8 @@ import numpy as np
 # These end replies that are no answers. Caches hold them, so their spelling is fixed.
 CUT_OFF = " [cut off]"
 REFUSED = " [refused]"
+# This ends one that may be an answer next time, and so stays out of the cache.
+NOT_KEPT = " [not kept]"
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class ReplyCache:
 
     def put(self, replies: dict[str, str]) -> None:
         """Keep replies under their keys. A key that has a reply keeps its first."""
-        rows = [(key, _as_valid_utf8(reply)) for key, reply in replies.items()]
+        rows = [(key, as_valid_utf8(reply)) for key, reply in replies.items()]
         # As a context manager, the database commits, or rolls back after an error.
         with self._access(), self._database:
             self._database.execute("BEGIN IMMEDIATE")
@@ -96,8 +96,8 @@ class ReplyCache:
             self._database.close()
 
 
-def _as_valid_utf8(reply: str) -> str:
-    # Half an emoji is valid JSON, but not valid UTF-8.
+def as_valid_utf8(reply: str) -> str:
+    """Escape half an emoji, which is valid JSON, but not valid UTF-8."""
     return reply.encode(errors="backslashreplace").decode()
 
 

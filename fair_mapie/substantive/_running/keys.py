@@ -8,8 +8,16 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from fair_mapie.substantive._decision_makers.llm import LLMDecisionMaker
-from fair_mapie.substantive._decision_makers.protocol import DecisionMaker, to_plain
+from fair_mapie.substantive._decision_makers.llm import (
+    LLMDecisionMaker,
+    format_for_one_label,
+)
+from fair_mapie.substantive._decision_makers.prompts import write_prompt
+from fair_mapie.substantive._decision_makers.protocol import (
+    DecisionMaker,
+    Question,
+    to_plain,
+)
 
 
 def request_key(maker: DecisionMaker, request: Any, repeat: int) -> str:
@@ -19,13 +27,30 @@ def request_key(maker: DecisionMaker, request: Any, repeat: int) -> str:
     return _digest(maker, request, repeat)
 
 
-def former_keys(maker: DecisionMaker, request: Any, repeat: int) -> Iterator[str]:
-    """Yield the other keys under which the first release may have kept the reply.
-
-    It took the digest of the whole request, which differs for an LLM only.
-    """
+def former_keys(
+    maker: DecisionMaker, question: Question, request: Any
+) -> Iterator[str]:
+    """Yield the other keys under which an earlier release may have kept the reply."""
     if not isinstance(maker, LLMDecisionMaker):
         return
+    if maker.constrain and maker.shuffle:
+        yield _key_with_shuffled_schema(maker, question, request)
+    yield from _keys_of_whole_request(maker, request, question.repeat)
+
+
+def _key_with_shuffled_schema(
+    maker: LLMDecisionMaker, question: Question, request: Any
+) -> str:
+    """Return the key of 0.2.0, whose schema listed the labels as the prompt does."""
+    labels = write_prompt(maker, question, separator="\n").labels
+    options = {**request["options"], "response_format": format_for_one_label(labels)}
+    return request_key(maker, {**request, "options": options}, question.repeat)
+
+
+def _keys_of_whole_request(
+    maker: LLMDecisionMaker, request: Any, repeat: int
+) -> Iterator[str]:
+    """Yield the keys of 0.1.0, which took the digest of the whole request."""
     forms = [request]
     # A study that stopped at a time-out is often resumed with one of its own.
     if "timeout" in request["options"]:

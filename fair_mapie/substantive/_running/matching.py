@@ -11,7 +11,7 @@ import numpy as np
 
 from fair_mapie._inputs import preview
 from fair_mapie._typing import Ints
-from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, REFUSED
+from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, NOT_KEPT, REFUSED
 
 Parser: TypeAlias = Callable[[str], object] | None
 
@@ -73,7 +73,7 @@ class LabelMatcher:
 
     def match(self, reply: str) -> int:
         """Return the position of the label that `reply` gives, or INVALID."""
-        if reply.endswith((CUT_OFF, REFUSED)):
+        if reply.endswith((CUT_OFF, REFUSED, NOT_KEPT)):
             return INVALID
         # A model may reason before it answers. If it never stopped, there is no answer.
         text = reply.rpartition("</think>")[2].strip()

@@ -1,4 +1,4 @@
-"""Sending each distinct request once, and keeping every reply."""
+"""Sending each distinct request once, and keeping its reply."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -13,12 +13,12 @@ import pandas as pd
 from tqdm import tqdm
 
 from fair_mapie._typing import Ints
-from fair_mapie.substantive._decision_makers.protocol import DecisionMaker
+from fair_mapie.substantive._decision_makers.protocol import NOT_KEPT, DecisionMaker
 from fair_mapie.substantive._decision_makers.simulated import (
     Case,
     SimulatedDecisionMaker,
 )
-from fair_mapie.substantive._running.cache import ReplyCache
+from fair_mapie.substantive._running.cache import ReplyCache, as_valid_utf8
 from fair_mapie.substantive._running.design import Design
 from fair_mapie.substantive._running.keys import former_keys, request_key
 
@@ -39,6 +39,7 @@ class Requests:
         # Only keys are held, as the images of a whole study may not fit in memory.
         self._trial_keys: list[str] = []
         self._former_keys: dict[str, str] = {}
+        self._replies_not_kept: dict[str, str] = {}
         self.pending: dict[str, tuple[int, int, str]] = {}
         for repeat, row, arm in design.trials():
             self._add_trial(repeat, row, arm)
@@ -83,7 +84,8 @@ class Requests:
         self._trial_keys.append(key)
         if self._cache.get(key) is not None:
             return
-        for former_key in former_keys(self._maker, request, repeat):
+        question = self._design.question(repeat, row, arm)
+        for former_key in former_keys(self._maker, question, request):
             if self._cache.get(former_key) is not None:
                 self._former_keys[key] = former_key
                 return
@@ -106,13 +108,19 @@ class Requests:
                 )
             reply = self._maker.answer(request)
             _check_reply(reply)
-        self._cache.put({key: str(reply)})
+        text = str(reply)
+        if text.endswith(NOT_KEPT):
+            self._replies_not_kept[key] = as_valid_utf8(text)
+        else:
+            self._cache.put({key: text})
 
     def _read_reply(self, key: str) -> str:
         reply = self._cache.get(key)
         if reply is None and key in self._former_keys:
             # In a read-only file, the reply couldn't move to its new key.
             reply = self._cache.get(self._former_keys[key])
+        if reply is None:
+            reply = self._replies_not_kept.get(key)
         if reply is None:
             raise RuntimeError("The cache lost replies during the study. Run it again.")
         return reply
