@@ -148,12 +148,42 @@ def test_media_arrive_in_openais_types_without_their_names(
             assert parts[0]["image_url"] == {"url": f"data:image/{kind};base64,{data}"}
 
 
-def test_a_pil_image_keeps_its_pixels(client):
-    image = Image.fromarray(np.arange(48, dtype=np.uint8).reshape(4, 4, 3))
+def as_sent(client, image):
     request = LLMDecisionMaker(client, "model").prepare(Question(image, ("a", "b")))
     url = request["messages"][0]["content"][0]["image_url"]["url"]
-    sent = Image.open(io.BytesIO(base64.b64decode(url.split(",")[1])))
-    assert sent.tobytes() == image.tobytes()
+    return Image.open(io.BytesIO(base64.b64decode(url.split(",")[1])))
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [np.arange(48, dtype="uint8").reshape(4, 4, 3), np.uint16([[0, 300, 65535]])],
+)
+def test_a_pil_image_keeps_its_pixels(client, pixels):
+    np.testing.assert_array_equal(as_sent(client, Image.fromarray(pixels)), pixels)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_an_8_bit_picture_in_a_wider_type_arrives_with_255_as_white(client, dtype):
+    pixels = np.array([[0, 100, 255]], dtype=dtype)
+    sent = as_sent(client, Image.fromarray(pixels))
+    assert sent.mode == "RGB"
+    np.testing.assert_array_equal(sent.convert("L"), pixels)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        Image.fromarray(np.float32([[0, 0.4, 0.9]])),
+        Image.fromarray(np.float32([[0, 100, np.nan]])),
+        Image.fromarray(np.int32([[0, 1, 1]])),
+        Image.fromarray(np.int32([[-1000, 0, 200]])),
+        Image.fromarray(np.int32([[0, 2000, 4095]])),
+        Image.new("I;16L", (2, 2), 4095),
+    ],
+)
+def test_an_image_with_no_known_white_is_refused(client, image):
+    with pytest.raises(ValueError, match=f"mode '{image.mode}'.*from 0 to 255"):
+        as_sent(client, image)
 
 
 @pytest.mark.parametrize("mode", ["RGB", "CMYK"])
@@ -163,10 +193,7 @@ def test_a_pil_photo_arrives_upright_and_in_its_colours(client, mode):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6  # To view it, turn it clockwise.
     photo.convert(mode).save(file, format="JPEG", exif=exif)
-    question = Question(Image.open(file), ("a", "b"))
-    request = LLMDecisionMaker(client, "model").prepare(question)
-    url = request["messages"][0]["content"][0]["image_url"]["url"]
-    sent = np.array(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))))
+    sent = np.array(as_sent(client, Image.open(file)))
     assert sent.shape == (32, 16, 3)
     np.testing.assert_allclose(sent[[0, -1], 0], [[255, 0, 0], [0, 0, 255]], atol=8)
 

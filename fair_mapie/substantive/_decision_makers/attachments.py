@@ -9,6 +9,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 if TYPE_CHECKING:
     from openai.types.chat import ChatCompletionContentPartParam as Part
 
@@ -23,7 +25,9 @@ _AUDIO_SIGNATURES: dict[Literal["wav", "mp3"], bytes] = {
     "wav": rb"RIFF....WAVE",
     "mp3": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
 }
-_PNG_MODES = {"1", "L", "LA", "I", "I;16", "I;16B", "P", "RGB", "RGBA"}
+_PNG_MODES = {"1", "L", "LA", "I;16", "I;16B", "P", "RGB", "RGBA"}
+# The other modes with over 8 bits to a pixel. Pillow converts them by clipping.
+_WIDE_MODES = {"F", "I", "I;16L", "I;16N"}
 
 
 def is_media(value: object) -> bool:
@@ -66,9 +70,25 @@ def _encode_as_png(image: Any) -> bytes:
     # PNG drops a photo's note of its rotation, and can't hold every colour space.
     image = ImageOps.exif_transpose(image)
     if image.mode not in _PNG_MODES:
+        if image.mode in _WIDE_MODES:
+            _check_holds_8_bit_picture(image)
         image = image.convert("RGB")
         # The profile describes the colour space that the image has just left.
         image.info.pop("icc_profile", None)
     buffer = io.BytesIO()
     image.save(buffer, format="PNG")
     return buffer.getvalue()
+
+
+def _check_holds_8_bit_picture(image: Any) -> None:
+    """Refuse pixels that don't tell which value is white, rather than guess at it."""
+    pixels = np.asarray(image)
+    fits_8_bits = np.isin(pixels, np.arange(256)).all()
+    # In a picture of zeros and ones, 1 may well be white.
+    if not fits_8_bits or pixels.max() == 1:
+        raise ValueError(
+            f"The item's image has the mode {image.mode!r} and pixels from "
+            f"{pixels.min():g} to {pixels.max():g}, which doesn't tell what is black "
+            "and what is white. Scale the pixels to run from 0 to 255, and pass "
+            "PIL.Image.fromarray(pixels.astype('uint8'))."
+        )
