@@ -1,4 +1,4 @@
-"""The income task of Liu et al., from Fairlearn's download."""
+"""Incomes in the brackets of Liu et al., from Fairlearn's download."""
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,13 @@ def fetch_acs_income_brackets(
 ) -> Bunch:
     """Download US incomes, as ten brackets and five racial groups.
 
-    This is the tabular task of Liu et al. (2026, arXiv 2602.16794), made from
-    :func:`fairlearn.datasets.fetch_acs_income` (American Community Survey, as prepared
-    by Ding et al. 2021). It needs a network the first time.
+    The rows are those of :func:`fairlearn.datasets.fetch_acs_income`: the American
+    Community Survey of 2018, as prepared by Ding et al. (2021). It needs a network the
+    first time.
+
+    The brackets and groups are those of Liu et al. (2026, arXiv 2602.16794). Their code
+    takes the survey of 2023, with two more features, so results will differ from
+    theirs.
 
     Parameters
     ----------

@@ -19,6 +19,12 @@ def test_adult():
     assert "CC BY 4.0" in adult.DESCR
 
 
+def test_acs_says_that_its_year_is_not_the_papers():
+    text = " ".join(fetch_acs_income_brackets.__doc__.split())
+    assert "Survey of 2018" in text
+    assert "Their code takes the survey of 2023" in text
+
+
 def test_acs_is_recoded_from_what_fairlearn_makes_of_the_download(monkeypatch):
     edges = [9000, 20000, 30000, 38800, 48450, 60000, 75000, 96900, 140000]
     incomes = [104, *edges, *(edge + 1 for edge in edges), 1_423_000, 500]
