@@ -14,7 +14,7 @@ from fair_mapie._core.calibration import Calibration, no_groups
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
 from fair_mapie._core.transform import Transform
-from fair_mapie._inputs import read_probabilities, row_blocks
+from fair_mapie._inputs import read_class_probabilities, row_blocks
 from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.conformity_scores import Ordinal
 from fair_mapie.partitions._caps import CapByRow, Ranks, clip, first_left_out
@@ -91,7 +91,7 @@ class Backward(Marginal):
             a full set. The second axis is there only for several levels.
         """
         check_is_fitted(self)
-        cutoffs = self._cutoffs(read_probabilities(proba, len(self.classes_)))
+        cutoffs = self._cutoffs(read_class_probabilities(proba, self.classes_, "proba"))
         alpha = _miscoverage(cutoffs, self.total_loss_, self._n_rows)
         return _squeeze(alpha).T
 
