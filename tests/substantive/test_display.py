@@ -33,4 +33,4 @@ def test_users_names_stay_text(trials):
     display = StudyDisplay.from_trials(named)
     display.figure_.canvas.draw()
     legend = [text.get_text() for text in display.ax_.get_legend().get_texts()]
-    assert legend == [r"\$\oops{\$", "_<script>"]
+    assert legend == [r"\$\oops{\$", " _<script>"]

@@ -172,17 +172,14 @@ class StudyDisplay:
 
     def _draw_legend(self, ax: Axes) -> None:
         groups = self.result.gain.columns
-        legend = ax.legend(
+        ax.legend(
             self.errorbars_,
-            ["group"] * len(groups),
+            [plain_text(group, 20) for group in groups],
             title="Group",
             loc="upper left",
             bbox_to_anchor=(1, 1),
             frameon=False,
         )
-        # Named afterwards, as Matplotlib 3.8 drops an entry that starts with "_".
-        for text, group in zip(legend.get_texts(), groups, strict=True):
-            text.set_text(plain_text(group, 20))
 
 
 def _choose_ticks(span: float) -> Locator:
