@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 from functools import lru_cache
+from itertools import pairwise
 from math import ceil
 
 import numpy as np
@@ -58,3 +59,10 @@ def sort_by_cell(cells: Ints, n_cells: int) -> Ints:
     """Return the order that sorts `cells`, and keeps the order within each."""
     # A stable sort of small integers is a radix sort, which takes linear time.
     return np.argsort(cells.astype(np.min_scalar_type(n_cells)), kind="stable")
+
+
+def sort_into_spans(cells: Ints, n_cells: int) -> tuple[Ints, list[slice]]:
+    """Return the order that sorts `cells`, and each cell's span in that order."""
+    ends = np.bincount(cells, minlength=n_cells).cumsum().tolist()
+    spans = [slice(start, stop) for start, stop in pairwise([0, *ends])]
+    return sort_by_cell(cells, n_cells), spans

@@ -64,7 +64,7 @@ class Rule:
             else:
                 self._vote(blocks, groups[rows], score, out)
             if not self.allow_empty:
-                self._fill_empty_sets(blocks, out)
+                fill_empty_sets(blocks, out, int(self.levels.argmin()))
 
         for_each_block(fill, probas, n_jobs)
         return masks.transpose(1, 2, 0)
@@ -143,9 +143,9 @@ class Rule:
             np.maximum(largest, p, out=largest)
         return largest
 
-    def _fill_empty_sets(self, blocks: Sequence[Floats], masks: Bools) -> None:
-        """Add the top label to empty sets, and at every level, so that sets nest."""
-        smallest = masks[self.levels.argmin()]
-        empty = np.flatnonzero(count_labels(smallest) == 0)
-        summed = np.sum([proba[empty] for proba in blocks], axis=0)
-        masks[:, empty, summed.argmax(axis=1)] = True
+
+def fill_empty_sets(blocks: Sequence[Floats], masks: Bools, lowest_level: int) -> None:
+    """Add the top label to empty sets, and at every level, so that sets nest."""
+    empty = np.flatnonzero(count_labels(masks[lowest_level]) == 0)
+    summed = np.sum([proba[empty] for proba in blocks], axis=0)
+    masks[:, empty, summed.argmax(axis=1)] = True

@@ -10,9 +10,10 @@ import numpy as np
 from fair_mapie._compat import Interval
 from fair_mapie._core.bounds import lower_bound, one_row_per_person
 from fair_mapie._core.calibration import Calibration, no_groups
+from fair_mapie._core.rule import fill_empty_sets
 from fair_mapie._core.targets import Target
 from fair_mapie._core.transform import apply_to_new
-from fair_mapie._inputs import count_labels, row_blocks
+from fair_mapie._inputs import row_blocks
 from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.partitions._base import BasePartition, is_blind
@@ -100,8 +101,7 @@ class _Trial:
             masks = np.empty((1, *proba.shape), dtype=bool)
             self._transform.select(proba, groups[part], score, thresholds, masks)
             if not self._calibration.allow_empty:
-                empty = np.flatnonzero(count_labels(masks[0]) == 0)
-                masks[0, empty, proba[empty].argmax(axis=1)] = True
+                fill_empty_sets([proba], masks, lowest_level=0)
             yield part, masks[0]
 
 

@@ -71,16 +71,22 @@ def describe_method(estimator: Any, record: Record) -> Method:
 
 def _in_order_of_labels(table: pd.DataFrame, labels: list[Any]) -> pd.DataFrame:
     """Within each group, order cells of labels as the audit's own tables do."""
-    if "label" in table and "group" in table:
-        cells = list(zip(table["group"], table["label"], strict=True))
-    else:
-        names = table.get("cell", [])
-        cells = [cell if isinstance(cell, tuple) else (cell,) for cell in names]
-    if not cells or any(cell[-1] not in labels for cell in cells):
+    cells = _cells_as_tuples(table)
+    ends_in_label = [cell[-1] in labels for cell in cells]
+    if not cells or not all(ends_in_label):
         return table
+    # Groups are numbered as they first occur, so that they keep their order.
     groups, _ = pd.factorize(pd.Series([cell[:-1] for cell in cells]))
     ranks = [labels.index(cell[-1]) for cell in cells]
     return table.take(np.lexsort([ranks, groups]))
+
+
+def _cells_as_tuples(table: pd.DataFrame) -> list[tuple[Any, ...]]:
+    """Return each row's cell. A table of the user's own may name none."""
+    if "group" in table and "label" in table:
+        return list(zip(table["group"], table["label"], strict=True))
+    names = table.get("cell", [])
+    return [cell if isinstance(cell, tuple) else (cell,) for cell in names]
 
 
 def _check_same_labels(classes: list[Any], record: Record) -> None:

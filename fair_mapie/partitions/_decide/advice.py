@@ -67,24 +67,38 @@ def _explain(blocked: Blocked, groups: list[Any], certainty: float, blind: bool)
             f"change that, merge that group with another{own}."
         )
 
-    # A group without such rows has no figures to advise by.
+    way_out = _way_out(wrong, decided, blocked.cap, certainty, blind)
+    return (
+        f"{cause} It is the top label of {n_rows:,} tested rows there. Try {way_out}."
+    )
+
+
+def _way_out(
+    wrong: Floats, decided: Floats, cap: float, certainty: float, blind: bool
+) -> str:
+    """Name the rows, or the cap, with which all the blocked groups would pass."""
+    # A group without rows that have this top label has no figures to advise by.
     has_rows = decided[:, -1] > 0
     wrong, decided = wrong[has_rows], decided[has_rows]
 
     def lowest_cap(multiple: int) -> float:
-        """Return what all these groups could show with that many times the rows."""
         bounds = _cautious_bounds(multiple * wrong, multiple * decided, certainty)
-        return bounds.max(axis=0).min() if blind else bounds.min(axis=1).max()
+        if blind:
+            # One threshold must serve all groups.
+            return bounds.max(axis=0).min()
+        return bounds.min(axis=1).max()
 
-    enough = [m for m in _MULTIPLES if lowest_cap(m) <= blocked.cap]
     way_out = "a better model"
-    if enough:
-        way_out = f"about {enough[0]} times the calibration rows"
-    if 1.1 * blocked.cap < lowest_cap(1) < 0.99:
-        way_out += f", or a cap of about {lowest_cap(1):.2g}"
-    return (
-        f"{cause} It is the top label of {n_rows:,} tested rows there. Try {way_out}."
-    )
+    for multiple in _MULTIPLES:
+        if lowest_cap(multiple) <= cap:
+            way_out = f"about {multiple} times the calibration rows"
+            break
+
+    # A cap hardly above the one that failed, or one of nearly 1, is no advice.
+    higher_cap = lowest_cap(1)
+    if 1.1 * cap < higher_cap < 0.99:
+        way_out += f", or a cap of about {higher_cap:.2g}"
+    return way_out
 
 
 def _cautious_bounds(wrong: Floats, decided: Floats, certainty: float) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fair_mapie._core.ranks import sort_by_cell
+from fair_mapie._core.ranks import sort_into_spans
 from fair_mapie._core.transform import ROUNDING, Transform
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.conformity_scores._ranking import round_off_noise
@@ -55,9 +55,8 @@ class Cases:
 
     def by_label(self, labels: Ints, n_classes: int) -> list["Cases"]:
         """Sort the rows by their top labels."""
-        ends = np.bincount(labels, minlength=n_classes).cumsum()
-        parts = np.split(sort_by_cell(labels, n_classes), ends[:-1])
-        return [self._take(rows) for rows in parts]
+        order, spans = sort_into_spans(labels, n_classes)
+        return [self._take(order[span]) for span in spans]
 
     def choose_thresholds(self) -> Floats:
         """Return quantiles of the confidence, the highest first, and then 0."""

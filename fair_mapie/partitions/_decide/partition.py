@@ -141,7 +141,8 @@ class DecideOrDefer(BasePartition):
         self.max_error_ = self._read_caps()
         by_label = self._read_cases(calibration, rows)
         n_planning = sum(len(cases.confidence) for cases in by_label)
-        scale = max(calibration.n_people - n_planning, 1) / max(n_planning, 1)
+        n_tested = calibration.n_people - n_planning
+        scale = max(n_tested, 1) / max(n_planning, 1)
         self._plans = []
         for cases, cap in zip(by_label, self.max_error_, strict=True):
             thresholds = cases.choose_thresholds()
@@ -163,14 +164,19 @@ class DecideOrDefer(BasePartition):
             tally = cases.tally(candidates)
             last = walk_down(tally, starts, cap, self.certainty, self.blind)
 
+            # The lowest candidate is 0, which all rows reach.
             counts[:, label] = tally.decided[:, -1]
-            groups = np.flatnonzero(last >= 0)
-            thresholds[groups, label] = candidates[last[groups]]
-            decided[groups, label] = tally.decided[groups, last[groups]]
-            wrong[groups, label] = tally.wrong[groups, last[groups]]
+            is_blocked = last < 0
+            groups = np.flatnonzero(~is_blocked)
+            chosen = last[groups]
+            thresholds[groups, label] = candidates[chosen]
+            decided[groups, label] = tally.decided[groups, chosen]
+            wrong[groups, label] = tally.wrong[groups, chosen]
+
             # A label that the model never puts first has no decisions to lose.
-            if len(groups) < len(last) and len(cases.confidence):
-                blocked.append(Blocked(self.classes_[label], cap, tally, last < 0))
+            is_ever_top = len(cases.confidence) > 0
+            if is_ever_top and is_blocked.any():
+                blocked.append(Blocked(self.classes_[label], cap, tally, is_blocked))
         warn_of_blocked(blocked, self.groups_, self.certainty, self.blind)
 
         bounds = upper_bounds(wrong, decided, self.certainty)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.ranks import sort_by_cell
+from fair_mapie._core.ranks import sort_into_spans
 from fair_mapie._typing import Floats, Ints
 
 # Overlapping groups take turns to reach their own quantile, this many times.
@@ -58,9 +58,8 @@ def make_aims(
     covered: dict[int | None, Ints] = {None: np.arange(len(rows))}
     if per_group:
         groups = calibration.group_columns[rows]
-        memberships = sort_by_cell(groups.ravel(), len(calibration.group_keys))
-        ends = np.bincount(groups.ravel()).cumsum()
-        by_group = np.split(memberships // groups.shape[1], ends)
+        order, spans = sort_into_spans(groups.ravel(), len(calibration.group_keys))
+        by_group = [order[span] // groups.shape[1] for span in spans]
         covered = {group: own for group, own in enumerate(by_group) if len(own)}
     levels = np.unique(calibration.levels)
     if mean_size is not None:

@@ -1,12 +1,11 @@
 """Equal sizes by a curve for each group, where groups are known and disjoint."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.ranks import sort_by_cell
+from fair_mapie._core.ranks import sort_into_spans
 from fair_mapie._core.rule import Rule
 from fair_mapie._core.transform import ROUNDING
 from fair_mapie._typing import Floats, Ints
@@ -25,7 +24,7 @@ class SizeCurves(SizeScale):
         self._n_classes = len(calibration.classes)
         rows = sample_by_group(calibration, rows)
         n_groups = len(calibration.group_keys)
-        order, spans = _sort_by_group(calibration.groups[rows], n_groups)
+        order, spans = sort_into_spans(calibration.groups[rows], n_groups)
         scores = score_rows(calibration, rows[order])
         borrowed = scores[:: 1 + len(rows) // _BORROWED_ROWS]
         by_group = [scores[span] for span in spans]
@@ -34,7 +33,7 @@ class SizeCurves(SizeScale):
         ]
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
-        order, spans = _sort_by_group(groups, len(self._curves))
+        order, spans = sort_into_spans(groups, len(self._curves))
         shares = np.empty(scores.shape)
         for curve, span in zip(self._curves, spans, strict=True):
             own = order[span]
@@ -62,10 +61,3 @@ class SizeCurves(SizeScale):
         pairs = zip(self._curves, sizes / self._n_classes, strict=True)
         thresholds = np.array([curve.invert(shares) for curve, shares in pairs])
         return calibration.group_keys, group_counts, thresholds
-
-
-def _sort_by_group(groups: Ints, n_groups: int) -> tuple[Ints, list[slice]]:
-    """Return the order that sorts the rows, and each group's span in that order."""
-    ends = np.bincount(groups, minlength=n_groups).cumsum().tolist()
-    spans = [slice(start, stop) for start, stop in pairwise([0, *ends])]
-    return sort_by_cell(groups, n_groups), spans
