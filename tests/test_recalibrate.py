@@ -155,6 +155,8 @@ def test_a_time_series_is_not_recalibrated():
     clf.set_params(cv=[(np.arange(2000), np.arange(2000, 4000))])
     assert clf.fit(*OLD[:2]).recalibrated_
     assert not clf.set_params(recalibrate="auto").fit(*OLD[:2]).recalibrated_
+    for _ in range(2):
+        assert not clf.conformalize(*NEW[:2]).recalibrated_
 
 
 @ignore_small_cells

@@ -22,7 +22,7 @@ from fair_mapie._estimators.attributes import read_attributes
 from fair_mapie._estimators.calibrate import calibrate, check_problem
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
 from fair_mapie._estimators.predictor import Predictor, conformalize_models
-from fair_mapie._estimators.recalibrate import for_time_series
+from fair_mapie._estimators.recalibrate import for_ordered_rows, for_time_series
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.saving import VersionedPickleMixin
 from fair_mapie._estimators.settings import Settings, read_settings
@@ -244,9 +244,11 @@ class FairConformalClassifier(
             earlier_model = None if earlier is None else earlier.models.members[0]
             models = Models.of(remember_columns(self.estimator, X, earlier_model))
             fingerprint = None
+            in_time_order = False
         else:
             models = get_predictor(self).models
             fingerprint = get_predictor(self).fingerprint
+            in_time_order = get_predictor(self).in_time_order
         check_aligned(X=X, y=y, sensitive_features=sensitive_features, groups=groups)
         _, seed = self._draw_seeds()
         self.predictor_ = conformalize_models(
@@ -259,6 +261,7 @@ class FairConformalClassifier(
             random_state=seed,
             sensitive_columns=self.sensitive_columns,
             fingerprint=fingerprint,
+            in_time_order=in_time_order,
             known_groups=getattr(self, "_fit_groups", None),
             label_order=None if earlier is None else earlier.calibrated.label_order,
         )
@@ -433,9 +436,8 @@ class FairConformalClassifier(
         splits = make_splits(
             self.cv, self.conformalize_size, X, sample.y, sample.people, rng
         )
-        if splits.in_time_order and settings.recalibrate == "auto":
-            # The rows may be a series, or may have been shuffled: only the user knows.
-            settings = for_time_series(settings)
+        if splits.in_time_order:
+            settings = for_ordered_rows(settings)
         held_out = sample.take(splits.rows)
         # All that can be refused is refused before a model trains.
         check_problem(settings, held_out)
@@ -452,7 +454,13 @@ class FairConformalClassifier(
             splits.condition,
             memory=self.memory,
         )
-        return Predictor(trained.models, calibrated, columns, trained.fingerprint)
+        return Predictor(
+            trained.models,
+            calibrated,
+            columns,
+            trained.fingerprint,
+            splits.in_time_order,
+        )
 
     def _route_to_model(
         self, X: Data, metadata: dict[str, Data], params: dict[str, Any]

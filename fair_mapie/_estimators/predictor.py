@@ -9,7 +9,7 @@ import numpy as np
 
 from fair_mapie._estimators.attributes import read_attributes
 from fair_mapie._estimators.calibrate import Calibrated, calibrate
-from fair_mapie._estimators.recalibrate import apply_maps
+from fair_mapie._estimators.recalibrate import apply_maps, for_ordered_rows
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import Groups, check_aligned, choose_groups, is_lazy
@@ -32,6 +32,8 @@ class Predictor:
     sensitive_columns: Data = None
     # The rows that the models were trained on, if that happened here.
     fingerprint: Fingerprint | None = None
+    # Whether `fit` calibrated on later rows than it trained on.
+    in_time_order: bool = False
 
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities, recalibrated if calibration's were."""
@@ -122,6 +124,7 @@ def conformalize_models(
     random_state: Seed,
     sensitive_columns: Data = None,
     fingerprint: Fingerprint | None = None,
+    in_time_order: bool = False,
     known_groups: Groups | None = None,
     label_order: list[Any] | None = None,
 ) -> Predictor:
@@ -144,5 +147,7 @@ def conformalize_models(
     # Calibration has the better error for rows that are missing or don't match.
     if fingerprint is not None and n_rows > 0 and len(proba) == n_rows:
         fingerprint.check_new(X, y, groups)
+    if in_time_order:
+        settings = for_ordered_rows(settings)
     calibrated = calibrate(settings, sample, proba, random_state)
-    return Predictor(models, calibrated, sensitive_columns, fingerprint)
+    return Predictor(models, calibrated, sensitive_columns, fingerprint, in_time_order)

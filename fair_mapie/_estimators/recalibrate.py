@@ -38,6 +38,13 @@ def for_time_series(settings: Settings) -> Settings:
     return replace(settings, recalibrate=False)
 
 
+def for_ordered_rows(settings: Settings) -> Settings:
+    """Recalibrate only on request: the rows may be a series, or have been shuffled."""
+    if settings.recalibrate == "auto":
+        return replace(settings, recalibrate=False)
+    return settings
+
+
 def recalibrate_rows(
     settings: Settings,
     sample: Sample,
