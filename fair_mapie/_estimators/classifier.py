@@ -18,7 +18,6 @@ from fair_mapie._estimators.attributes import read_attributes
 from fair_mapie._estimators.calibrate import calibrate, check_problem
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
 from fair_mapie._estimators.predictor import Predictor, conformalize_models
-from fair_mapie._estimators.recalibrate import for_ordered_rows, for_time_series
 from fair_mapie._estimators.routing import route_to_model
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.saving import VersionedPickleMixin
@@ -42,7 +41,7 @@ from fair_mapie._models.fitted import (
 )
 from fair_mapie._models.memory import train_or_recall
 from fair_mapie._models.precomputed import remember_columns
-from fair_mapie._models.splitting import follows_time, make_splits
+from fair_mapie._models.splitting import make_splits
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.metrics import coverage_score
 from fair_mapie.partitions import BasePartition
@@ -80,10 +79,11 @@ class FairConformalClassifier(
         :mod:`fair_mapie.conformity_scores`.
     recalibrate : "auto" or bool, default="auto"
         Whether to learn better probabilities from a third of the calibration rows,
-        which then set no threshold. That makes most models' sets smaller. ``"auto"``
-        does so if there are over two classes and the model gives exact zeros, as
-        forests and nearest neighbours do, unless `cv` splits by time. All predictions
-        then use the result.
+        which then set no threshold. That makes most models' sets smaller, and keeps
+        each class's mean probability. ``"auto"`` does so if there are over two classes
+        and the model gives exact zeros, as forests and nearest neighbours do. Where
+        `fit` didn't train the model, it learns a simpler map that repeated people can't
+        fool. A `cv` that splits by time always gets that map. All predictions use the result.
     conformalize_size : float or int, default=0.25
         The share, or the number, of rows that `fit` holds out at random if `cv` is
         None. With `groups`, it counts people.
@@ -264,11 +264,9 @@ class FairConformalClassifier(
             earlier_model = None if earlier is None else earlier.models.members[0]
             models = Models.of(remember_columns(self.estimator, X, earlier_model))
             fingerprint = None
-            in_time_order = False
         else:
             models = get_predictor(self).models
             fingerprint = get_predictor(self).fingerprint
-            in_time_order = get_predictor(self).in_time_order
         metadata = {
             "sensitive_features": sensitive_features,
             "groups": groups,
@@ -285,7 +283,6 @@ class FairConformalClassifier(
             random_state=seed,
             sensitive_columns=self.sensitive_columns,
             fingerprint=fingerprint,
-            in_time_order=in_time_order,
             known_groups=getattr(self, "_fit_groups", None),
             label_order=None if earlier is None else earlier.calibrated.label_order,
         )
@@ -392,7 +389,7 @@ class FairConformalClassifier(
 
     def _settings(self) -> Settings:
         check_parameters(self, _CONSTRAINTS)
-        settings = read_settings(
+        return read_settings(
             self.partition,
             self.confidence_level,
             self.conformity_score,
@@ -401,7 +398,6 @@ class FairConformalClassifier(
             self.n_jobs,
             self.recalibrate,
         )
-        return for_time_series(settings) if follows_time(self.cv) else settings
 
     def _draw_seeds(self) -> tuple[int, int]:
         """Return the seeds of the split and of calibration."""
@@ -464,9 +460,8 @@ class FairConformalClassifier(
         splits = make_splits(
             cv, self.conformalize_size, X, sample.y, sample.people, rng
         )
-        if splits.in_time_order:
-            settings = for_ordered_rows(settings)
-        held_out = sample.take(splits.rows)
+        per_class = not splits.in_time_order
+        held_out = replace(sample.take(splits.rows), per_class=per_class)
         # All that can be refused is refused before a model trains.
         check_problem(settings, held_out, splits.folds is not None)
 
@@ -483,10 +478,4 @@ class FairConformalClassifier(
             splits.condition,
             memory=self.memory,
         )
-        return Predictor(
-            trained.models,
-            calibrated,
-            columns,
-            trained.fingerprint,
-            splits.in_time_order,
-        )
+        return Predictor(trained.models, calibrated, columns, trained.fingerprint)

@@ -54,7 +54,7 @@ def _too_many_zeros(calibration: Calibration) -> str | None:
         "The model gave the true label a probability of 0 in "
         f"{zeros[first] / counts[first]:.0%} of {rows}, and level {level} may miss "
         f"only {100 * (1 - level):.3g}%. So sets must hold labels that the model rules "
-        f"out, often all of them. Unless the rows are a time series, use "
+        f"out, often all of them. Use "
         f"FairConformalClassifier with recalibrate=True. Or {_SMOOTHER}."
     )
 

@@ -12,7 +12,7 @@ from fair_mapie._compat import count_rows
 from fair_mapie._estimators.attributes import read_attributes
 from fair_mapie._estimators.calibrate import Calibrated, calibrate
 from fair_mapie._estimators.group_index import Located
-from fair_mapie._estimators.recalibrate import apply_maps, for_ordered_rows
+from fair_mapie._estimators.recalibrate import apply_maps
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import Settings
 from fair_mapie._estimators.weighted_rows import WeightedRows
@@ -39,8 +39,6 @@ class Predictor:
     sensitive_columns: Data = None
     # The rows that the models were trained on, if that happened here.
     fingerprint: Fingerprint | None = None
-    # Whether `fit` calibrated on later rows than it trained on.
-    in_time_order: bool = False
 
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities, recalibrated if calibration's were."""
@@ -171,7 +169,6 @@ def conformalize_models(
     random_state: Seed,
     sensitive_columns: Data = None,
     fingerprint: Fingerprint | None = None,
-    in_time_order: bool = False,
     known_groups: Groups | None = None,
     label_order: list[Any] | None = None,
 ) -> Predictor:
@@ -190,13 +187,15 @@ def conformalize_models(
     if attributes is not None and known_groups is not None:
         attributes = attributes.including(known_groups)
     label_order = sample.label_order or label_order
-    sample = replace(sample, attributes=attributes, label_order=label_order)
+    is_series = fingerprint is not None and fingerprint.in_time_order
+    per_class = settings.recalibrate != "auto" and not is_series
+    sample = replace(
+        sample, attributes=attributes, label_order=label_order, per_class=per_class
+    )
 
     proba = average(models.predict_each(rows.X))
     # Calibration has the better error for rows that are missing or don't match.
     if fingerprint is not None and n_rows > 0 and len(proba) == n_rows:
         fingerprint.check_new(rows.X, rows.y, rows.groups)
-    if in_time_order:
-        settings = for_ordered_rows(settings)
     calibrated = calibrate(settings, sample, proba, random_state)
-    return Predictor(models, calibrated, sensitive_columns, fingerprint, in_time_order)
+    return Predictor(models, calibrated, sensitive_columns, fingerprint)

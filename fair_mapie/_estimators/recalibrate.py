@@ -1,6 +1,6 @@
 """Whether to recalibrate the probabilities, and which rows teach the map."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,12 @@ from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import make_generator, row_blocks
 from fair_mapie._inputs.blocks import average, read_rows
 from fair_mapie._inputs.people import count_people, split_people
-from fair_mapie._models.memory import learn_or_recall
-from fair_mapie._models.recalibration import Recalibration
+from fair_mapie._models.memory import call_or_recall
+from fair_mapie._models.recalibration import (
+    Recalibration,
+    keep_class_mix,
+    learn_recalibration,
+)
 from fair_mapie._typing import Floats, Ints, Seed
 
 
@@ -25,24 +29,6 @@ class Recalibrated:
     maps: tuple[Recalibration, ...] = ()
     # As in `Calibration`.
     reserved: Ints | None = None
-
-
-def for_time_series(settings: Settings) -> Settings:
-    """Turn recalibration off, or refuse it if the user asked for it."""
-    if settings.recalibrate and settings.recalibrate != "auto":
-        raise ValueError(
-            "recalibrate=True can't be used with a cv that splits by time: it would "
-            "learn the calibration period's mix of classes, and later rows would be "
-            "covered too little. Leave it out. For a forest, raise min_samples_leaf."
-        )
-    return replace(settings, recalibrate=False)
-
-
-def for_ordered_rows(settings: Settings) -> Settings:
-    """Recalibrate only on request: the rows may be a series, or have been shuffled."""
-    if settings.recalibrate == "auto":
-        return replace(settings, recalibrate=False)
-    return settings
 
 
 def recalibrate_rows(
@@ -111,15 +97,22 @@ def _gives_zeros(proba: Floats) -> bool:
 
 def _learn(sample: Sample, proba: Floats, rows: Ints, memory: Any) -> Recalibration:
     rows = rows[sample.y[rows] < len(sample.classes)]
-    weights = None
+    weights = np.ones(len(rows))
     if sample.people is not None:
         weights = 1 / np.bincount(sample.people)[sample.people[rows]]
     if sample.weights is not None and len(rows):
-        shares = np.ones(len(rows)) if weights is None else weights
         own = sample.weights[rows]
         # On this scale they add up to the number of people that they are worth.
-        weights = shares * own * (shares @ own) / (shares @ own**2)
-    return learn_or_recall(memory, read_rows(proba, rows), sample.y[rows], weights)
+        weights = weights * own * (weights @ own) / (weights @ own**2)
+    teaching = read_rows(proba, rows), sample.y[rows], weights
+    return call_or_recall(memory, _learn_map, *teaching, sample.per_class)
+
+
+def _learn_map(
+    proba: Floats, y: Ints, weights: Floats, per_class: bool
+) -> Recalibration:
+    recalibration = learn_recalibration(proba, y, weights, per_class)
+    return keep_class_mix(recalibration, proba, weights)
 
 
 def _apply(recalibration: Recalibration, proba: Floats) -> Floats:

@@ -27,6 +27,9 @@ class Sample:
     # These two are as in `Calibration`.
     weights: Floats | None
     may_balance: bool = False
+    # Whether a recalibration may give each class terms of its own. Those can memorize
+    # a person, or a stretch of time, whose other rows set the thresholds.
+    per_class: bool = False
     # None if the partition doesn't use them.
     attributes: Groups | None = None
 

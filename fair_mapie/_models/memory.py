@@ -6,11 +6,11 @@ may have been edited.
 
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from sklearn import get_config
 from sklearn.base import BaseEstimator
@@ -20,11 +20,12 @@ from fair_mapie._compat import count_rows
 from fair_mapie._models.cache import Cache, digest, seal, unseal
 from fair_mapie._models.fingerprint import MIN_ROWS_TO_SAVE
 from fair_mapie._models.fitted import Models
-from fair_mapie._models.recalibration import Recalibration, learn_recalibration
 from fair_mapie._models.settings import hash_settings
 from fair_mapie._models.splitting import Splits
 from fair_mapie._models.training import Trained, train
-from fair_mapie._typing import Data, Floats, Ints
+from fair_mapie._typing import Data, Floats
+
+T = TypeVar("T")
 
 _scoring = ContextVar("scoring", default=False)
 
@@ -67,15 +68,13 @@ def train_or_recall(
     return Trained(models, proba, fingerprint)
 
 
-def learn_or_recall(
-    memory: Any, proba: Floats, y: Ints, weights: Floats | None
-) -> Recalibration:
-    """Return what `learn_recalibration` does, from the cache if it is there."""
-    learn = partial(learn_recalibration, proba, y, weights)
-    if memory is None or len(y) < MIN_ROWS_TO_SAVE:
-        return learn()
-    key = digest(sys.modules["fair_mapie"].__version__, proba, y, weights)
-    return Cache(memory).recall(key, learn)
+def call_or_recall(memory: Any, function: Callable[..., T], *arrays: Any) -> T:
+    """Call a function of ours on some rows, unless the cache has the result."""
+    call = partial(function, *arrays)
+    if memory is None or len(arrays[0]) < MIN_ROWS_TO_SAVE:
+        return call()
+    key = digest(sys.modules["fair_mapie"].__version__, function, arrays)
+    return Cache(memory).recall(key, call)
 
 
 def _pack(trained: Trained, key: bytes) -> tuple[bytes, bytes]:

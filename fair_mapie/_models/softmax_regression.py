@@ -134,16 +134,18 @@ def _to_residuals(proba: Floats, y: Ints) -> Floats:
 
 
 def fit_softmax(
-    design: Design, y: Ints, weights: Floats, lowest: Floats
+    design: Design, y: Ints, weights: Floats, lowest: Floats, per_class: bool = True
 ) -> Coefficients:
     """Return the coefficients, with the shared ones no lower than `lowest`.
 
-    The few shared coefficients come first. The classes get their own only if the
-    residuals show a need for them, and then all are fitted together.
+    The few shared coefficients come first. With `per_class`, the classes get their own
+    if the residuals show a need for them, and then all are fitted together.
     """
     shared = _fit_shared(design.terms, y, weights, lowest)
     likelihood = _Likelihood(design, y, weights)
     start = Coefficients(shared, likelihood.no_change().own)
+    if not per_class:
+        return start
     variances = _own_variances(likelihood, start)
     if np.all(variances == _NO_VARIANCE):
         return start

@@ -161,8 +161,13 @@ def compare_partitions(
     sample = Sample.read(given, classes)
     if len(sample.y) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(sample.y)}.")
-    may_balance = not is_prefit(estimator)
-    sample = replace(sample, attributes=attributes, may_balance=may_balance).take(rows)
+    trains = not is_prefit(estimator)
+    sample = replace(
+        sample.take(rows),
+        attributes=attributes.take(rows),
+        may_balance=trains,
+        per_class=trains or recalibrate != "auto",
+    )
 
     values = {name: np.empty((len(names), n_splits)) for name in METRICS}
     first_warnings: dict[tuple[int, type], Warning | str] = {}
