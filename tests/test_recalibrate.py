@@ -16,7 +16,6 @@ from sklearn.neighbors import KNeighborsClassifier
 from fair_mapie import FairConformalClassifier, PrecomputedProbabilities
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._estimators import recalibrate
-from fair_mapie._models import memory
 from fair_mapie.model_selection import compare_partitions
 from fair_mapie.partitions import EqualSetSize, Marginal
 from tests.helpers import (
@@ -145,18 +144,19 @@ def test_a_person_teaches_the_map_once_however_many_rows_they_have():
     )
 
 
-def test_a_time_series_is_not_recalibrated():
-    clf = FairConformalClassifier(PassThrough(8), cv=TimeSeriesSplit())
-    assert not clf.fit(*OLD[:2]).recalibrated_
-    assert not clf.conformalize(*NEW[:2]).recalibrated_
-    with pytest.raises(ValueError, match="splits by time"):
-        clf.set_params(recalibrate=True).fit(*OLD[:2])
-    # One split in the rows' order may be of shuffled rows, so the user may choose.
-    clf.set_params(cv=[(np.arange(2000), np.arange(2000, 4000))])
-    assert clf.fit(*OLD[:2]).recalibrated_
-    assert not clf.set_params(recalibrate="auto").fit(*OLD[:2]).recalibrated_
-    for _ in range(2):
-        assert not clf.conformalize(*NEW[:2]).recalibrated_
+def test_classes_get_their_own_terms_only_where_nothing_can_be_memorized():
+    def has_own_terms(clf):
+        (recalibration,) = clf.predictor_.calibrated.recalibrations
+        return recalibration.coefficients.own[:, 1:].any()
+
+    # The model mixes up two classes, which only their own terms can mend.
+    old, new = ((rows[0][:, [1, 0, *range(2, 8)]], rows[1]) for rows in (OLD, NEW))
+    clf = FairConformalClassifier(PassThrough(8), conformalize_size=0.9, random_state=0)
+    assert has_own_terms(clf.fit(*old))
+    assert not has_own_terms(clf.conformalize(*new))
+    assert has_own_terms(clf.set_params(recalibrate=True).conformalize(*new))
+    assert not has_own_terms(clf.set_params(cv=TimeSeriesSplit(2)).fit(*old))
+    assert not has_own_terms(clf.conformalize(*new))
 
 
 @ignore_small_cells
@@ -235,9 +235,11 @@ def test_memory_pickles_and_dask_give_the_same_sets(table, tmp_path):
 
 
 def test_memory_learns_a_map_once_for_the_same_rows(table, tmp_path, monkeypatch):
-    calls, learn = [], memory.learn_recalibration
+    calls, learn = [], recalibrate.learn_recalibration
     monkeypatch.setattr(
-        memory, "learn_recalibration", lambda *rows: calls.append(1) or learn(*rows)
+        recalibrate,
+        "learn_recalibration",
+        lambda *rows: calls.append(1) or learn(*rows),
     )
     clf = FairConformalClassifier(GaussianNB(), recalibrate=True, memory=str(tmp_path))
     counts = []

@@ -230,7 +230,7 @@ def test_learning_again_and_pickling_give_the_same_map(learned):
 
 def test_memory_grows_with_the_classes_and_not_with_their_square():
     peaks, sizes = [], []
-    for n_classes in (50, 500):
+    for n_classes in (120, 1200):
         truth, y = simulate(200, n_classes)
         tracemalloc.start()
         recalibration = learn_recalibration(truth, y)

@@ -66,7 +66,7 @@ def test_a_cache_hit_refuses_what_a_miss_does(table, tmp_path):
     for _ in ("miss", "hit"):
         clf.fit(X[:800], y[:800], groups=people[:800])
         with pytest.raises(ValueError, match="100% of the rows"):
-            clf.conformalize(X[:300], y[:300])
+            clf.conformalize(X[:300], y[:300], groups=range(1000, 1300))
         with pytest.raises(ValueError, match="10 people"):
             clf.conformalize(X[800:], y[800:], groups=people[800:] - 10)
 

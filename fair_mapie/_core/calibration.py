@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._core.possibilities import Possibilities
-from fair_mapie._core.ranks import rows_needed
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.weightings import narrow, take_readings
 from fair_mapie._inputs import row_blocks
@@ -26,6 +25,18 @@ _ZEROS = np.broadcast_to(np.intp(0), np.iinfo(np.intp).max // 8)
 def no_groups(n_rows: int) -> Ints:
     """Return the groups of rows whose attributes aren't read: zeros, in no memory."""
     return _ZEROS[:n_rows]
+
+
+def are_large_enough(
+    counts: Floats | Ints, error_rate: float, stand_ins: Ints
+) -> Bools:
+    """Mark all groups, but those for a missing value that would only add noise.
+
+    Nothing is promised to such a group. It counts if it is as large as the smallest
+    real one, or has rows for 20 errors, which fix their rate to within about a fifth.
+    """
+    smallest_group = np.delete(counts, stand_ins).min()
+    return counts >= min(smallest_group, 20 / error_rate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,8 +214,8 @@ class Calibration:
         groups : ndarray of shape (n_covered,)
             The positions of all groups, and of the stand-ins that have enough rows.
         """
-        is_small = counts[self.stand_ins] < rows_needed(self.levels.max())
-        return np.delete(np.arange(len(counts)), self.stand_ins[is_small])
+        error_rate = 1 - self.levels.max()
+        return np.flatnonzero(are_large_enough(counts, error_rate, self.stand_ins))
 
     def without_reserved(self, rows: Ints) -> Ints:
         """Keep the rows that may set a threshold.

@@ -23,7 +23,7 @@ from fair_mapie._models.recalibration import Recalibration
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.conformity_scores._checks import check_score
-from fair_mapie.conformity_scores._resolve import apply_score_params, resolve_score
+from fair_mapie.conformity_scores._resolve import apply_score_params, fit_score
 from fair_mapie.partitions import BasePartition
 from fair_mapie.partitions._base import check_design, intersects, is_blind, pose
 from fair_mapie.partitions._resolve import resolve_partition
@@ -114,7 +114,7 @@ def check_problem(
         partition, has_folds, sample.may_balance and sample.weights is not None
     )
     # A score checks its settings when it is fitted.
-    resolve_score(settings.score).fit(sample.ordered_classes, 0)
+    fit_score(settings.score, sample.ordered_classes, 0)
 
     if sample.people is not None:
         level = settings.levels.min()
@@ -159,7 +159,7 @@ def calibrate(
 
     rng = make_generator(random_state)
     score_seed = int(rng.integers(2**31))
-    score = resolve_score(settings.score).fit(sample.ordered_classes, score_seed)
+    score = fit_score(settings.score, sample.ordered_classes, score_seed)
     check_score(score, read_rows(proba[:8]))
 
     located = Located(no_groups(len(proba)))

@@ -17,8 +17,12 @@ from fair_mapie._compat import HasMethods, check_parameters, count_rows
 from fair_mapie._estimators.attributes import read_attributes
 from fair_mapie._estimators.calibrate import calibrate, check_problem
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
-from fair_mapie._estimators.predictor import Predictor, conformalize_models
-from fair_mapie._estimators.routing import route_to_model
+from fair_mapie._estimators.predictor import (
+    Predictor,
+    check_same_design,
+    conformalize_models,
+)
+from fair_mapie._estimators.routing import declines_weights, route_to_model
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.saving import VersionedPickleMixin
 from fair_mapie._estimators.settings import Settings, read_settings
@@ -36,6 +40,7 @@ from fair_mapie._inputs import (
 from fair_mapie._inputs.blocks import average
 from fair_mapie._models.fitted import (
     Models,
+    feature_names,
     find_weights,
     is_prefit,
 )
@@ -83,7 +88,8 @@ class FairConformalClassifier(
         each class's mean probability. ``"auto"`` does so if there are over two classes
         and the model gives exact zeros, as forests and nearest neighbours do. Where
         `fit` didn't train the model, it learns a simpler map that repeated people can't
-        fool. A `cv` that splits by time always gets that map. All predictions use the result.
+        fool. A `cv` that splits by time always gets that map. All predictions use the
+        result.
     conformalize_size : float or int, default=0.25
         The share, or the number, of rows that `fit` holds out at random if `cv` is
         None. With `groups`, it counts people.
@@ -193,9 +199,10 @@ class FairConformalClassifier(
         sample_weight : array-like of shape (n_samples,), default=None
             How much of the population each row stands for, as in a survey. Coverage
             then holds, approximately, for that population. A weight of 0 drops the row.
-            Where a model trains, they go to it, or to a Pipeline's last step, if it has
-            a use for them. They may then be meant only to balance classes, so coverage
-            also holds without them.
+            Where a model trains, they go to it as they are, or to a Pipeline's last
+            step, if it has a use for them. They may then be meant only to balance
+            classes, so coverage also holds without them. With metadata routing,
+            ``set_fit_request(sample_weight=False)`` keeps them out of calibration.
         **fit_params : dict
             Passed to the model's `fit`, by its requests if metadata routing is on.
             A step's own weights, as ``step__sample_weight``, calibrate too.
@@ -215,6 +222,12 @@ class FairConformalClassifier(
         # Even where the partition ignores the groups, a search's scorer has used them.
         check_aligned(X=X, y=y, **metadata, **fit_params)
         fit_params = route_to_model(self, X, metadata, fit_params)
+        if declines_weights(self):
+            if is_prefit(self.estimator) and sample_weight is not None:
+                fit_params["sample_weight"] = sample_weight
+            metadata["sample_weight"] = None
+        elif sample_weight is None:
+            metadata["sample_weight"] = find_weights(fit_params)
         if is_prefit(self.estimator):
             self._check_nothing_for_training(fit_params)
             predictor = self._conformalize_prefit(X, y, metadata)
@@ -249,7 +262,8 @@ class FairConformalClassifier(
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
             The groups, if the partition uses them. A missing value is in no group.
         groups : array-like of shape (n_samples,), default=None
-            The person behind each row, if some have several.
+            The person behind each row, if some have several. Once a calibration has had
+            these, or weights, later ones need them too.
         sample_weight : array-like of shape (n_samples,), default=None
             How much of the population each row stands for, as in a survey. Coverage
             then holds, approximately, for that population. A weight of 0 drops the row.
@@ -263,16 +277,18 @@ class FairConformalClassifier(
         if is_prefit(self.estimator):
             earlier_model = None if earlier is None else earlier.models.members[0]
             models = Models.of(remember_columns(self.estimator, X, earlier_model))
-            fingerprint = None
+            fingerprint = names = None
         else:
             models = get_predictor(self).models
             fingerprint = get_predictor(self).fingerprint
+            names = get_predictor(self).feature_names
         metadata = {
             "sensitive_features": sensitive_features,
             "groups": groups,
             "sample_weight": sample_weight,
         }
         check_aligned(X=X, y=y, **metadata)
+        check_same_design(earlier, groups, sample_weight)
         _, seed = self._draw_seeds()
         self.predictor_ = conformalize_models(
             models,
@@ -284,6 +300,7 @@ class FairConformalClassifier(
             sensitive_columns=self.sensitive_columns,
             fingerprint=fingerprint,
             known_groups=getattr(self, "_fit_groups", None),
+            names=names,
             label_order=None if earlier is None else earlier.calibrated.label_order,
         )
         self.conformalized_in_fit_ = False
@@ -373,14 +390,11 @@ class FairConformalClassifier(
             Requests `sensitive_features`, `groups`, `sample_weight`, and all that the
             model's `fit` requests.
         """
-        return (
-            MetadataRouter(owner=type(self).__name__)
-            .add_self_request(self)
-            .add(
-                estimator=self.estimator,
-                method_mapping=MethodMapping().add(caller="fit", callee="fit"),
-            )
-        )
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        if is_prefit(self.estimator):
+            return router
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        return router.add(estimator=self.estimator, method_mapping=mapping)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -439,8 +453,6 @@ class FairConformalClassifier(
         """Split the rows, train on some, and calibrate on the others."""
         settings = self._settings()
         weights = metadata["sample_weight"]
-        if weights is None:
-            weights = find_weights(fit_params)
         features = None
         if settings.partition.uses_groups:
             features = metadata["sensitive_features"]
@@ -478,4 +490,7 @@ class FairConformalClassifier(
             splits.condition,
             memory=self.memory,
         )
-        return Predictor(trained.models, calibrated, columns, trained.fingerprint)
+        names = feature_names(self.estimator, X)
+        return Predictor(
+            trained.models, calibrated, rows.design, names, columns, trained.fingerprint
+        )

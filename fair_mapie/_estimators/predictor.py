@@ -20,7 +20,7 @@ from fair_mapie._inputs import Groups, check_aligned, choose_groups, is_lazy, ta
 from fair_mapie._inputs.blocks import average
 from fair_mapie._inputs.dask import map_masks
 from fair_mapie._models.fingerprint import Fingerprint
-from fair_mapie._models.fitted import Models
+from fair_mapie._models.fitted import Models, check_feature_names, feature_names
 from fair_mapie._typing import Bools, Data, Floats, Seed
 
 # The steps before an estimator: from X and the groups to what its model takes.
@@ -36,12 +36,16 @@ class Predictor:
 
     models: Models
     calibrated: Calibrated
+    # Of "groups" and "sample_weight", those that the calibration depended on.
+    design: list[str]
+    feature_names: list[str] | None
     sensitive_columns: Data = None
     # The rows that the models were trained on, if that happened here.
     fingerprint: Fingerprint | None = None
 
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities, recalibrated if calibration's were."""
+        check_feature_names(self.feature_names, X)
         return apply_maps(self.calibrated.recalibrations, self.models.predict_each(X))
 
     def predict_parts(
@@ -157,6 +161,26 @@ def join(parts: Sequence[np.ndarray[Any, Any]]) -> np.ndarray[Any, Any]:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
+def check_same_design(
+    earlier: Predictor | None, groups: Data, sample_weight: Data
+) -> None:
+    """Refuse to drop, in silence, the people or weights of the last calibration."""
+    if earlier is None:
+        return
+    if groups is None and "groups" in earlier.design:
+        raise ValueError(
+            "The last calibration had groups, and without them new people may be "
+            "covered far too little. Pass these rows' groups. If nobody has two rows, "
+            "pass groups=range(n_rows)."
+        )
+    if sample_weight is None and "sample_weight" in earlier.design:
+        raise ValueError(
+            "The last calibration had sample_weight, and without it the population may "
+            "be covered far too little. Pass these rows' weights. If they are a plain "
+            "random sample, pass sample_weight=np.ones(n_rows)."
+        )
+
+
 def conformalize_models(
     models: Models,
     settings: Settings,
@@ -169,6 +193,7 @@ def conformalize_models(
     random_state: Seed,
     sensitive_columns: Data = None,
     fingerprint: Fingerprint | None = None,
+    names: list[str] | None = None,
     known_groups: Groups | None = None,
     label_order: list[Any] | None = None,
 ) -> Predictor:
@@ -193,9 +218,13 @@ def conformalize_models(
         sample, attributes=attributes, label_order=label_order, per_class=per_class
     )
 
+    names = names or feature_names(models.members[0], X)
+    check_feature_names(names, X)
     proba = average(models.predict_each(rows.X))
     # Calibration has the better error for rows that are missing or don't match.
     if fingerprint is not None and n_rows > 0 and len(proba) == n_rows:
         fingerprint.check_new(rows.X, rows.y, rows.groups)
     calibrated = calibrate(settings, sample, proba, random_state)
-    return Predictor(models, calibrated, sensitive_columns, fingerprint)
+    return Predictor(
+        models, calibrated, rows.design, names, sensitive_columns, fingerprint
+    )

@@ -9,7 +9,11 @@ from sklearn.linear_model import LogisticRegression
 
 from fair_mapie._compat import MapieStateMixin
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
-from fair_mapie._estimators.predictor import Predictor, conformalize_models
+from fair_mapie._estimators.predictor import (
+    Predictor,
+    check_same_design,
+    conformalize_models,
+)
 from fair_mapie._estimators.saving import VersionedPickleMixin
 from fair_mapie._estimators.settings import read_settings
 from fair_mapie._inputs import check_aligned, check_spellings, read_labels
@@ -170,6 +174,7 @@ class FairSplitConformalClassifier(
             groups=groups,
             sample_weight=sample_weight,
         )
+        check_same_design(self._predictor, groups, sample_weight)
         model = self.get_fitted_model()
         if model is None:
             raise NotFittedError("With prefit=False, call fit before conformalize.")

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.model_selection import PredefinedSplit, check_cv
 
 from fair_mapie._compat import count_rows, take_param_rows
-from fair_mapie._inputs import encode_groups, take_rows
-from fair_mapie._inputs.weights import read_weights
+from fair_mapie._inputs import encode_groups, factorize, take_rows
+from fair_mapie._inputs.weights import read_weights, relative_weights
 from fair_mapie._typing import Bools, Data, Floats, Ints
 
 
@@ -48,6 +48,18 @@ class WeightedRows:
             weights=weights[kept],
             is_kept=weights > 0,
         )
+
+    @property
+    def design(self) -> list[str]:
+        """Of "groups" and "sample_weight", those that make a difference."""
+        names = []
+        if self.groups is not None:
+            people, distinct = factorize(self.groups, "groups")
+            if len(distinct) < len(people):
+                names.append("groups")
+        if self.is_kept is not None or relative_weights(self.weights) is not None:
+            names.append("sample_weight")
+        return names
 
     def keep_params(self, params: dict[str, Any]) -> dict[str, Any]:
         """Drop the same rows from the arguments of a model's `fit`."""

@@ -8,15 +8,17 @@ from typing import Any, Self
 import numpy as np
 from fairlearn.reductions import GridSearch
 from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import RFECV
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import has_fit_parameter, validate_data
 
 from fair_mapie._compat import BaseSearchCV
-from fair_mapie._inputs import encode_labels, read_class_probabilities
+from fair_mapie._inputs import column_names, encode_labels, read_class_probabilities
 from fair_mapie._models.precomputed import PrecomputedProbabilities
 from fair_mapie._typing import Data, Floats, Ints
 
@@ -89,6 +91,36 @@ def classes_of(model: Any) -> np.ndarray[Any, Any]:
     if isinstance(_unfreeze(model), GridSearch):
         return np.array([0, 1])
     return np.asarray(model.classes_)
+
+
+def feature_names(model: Any, X: Data) -> list[str] | None:
+    """Return the columns that later frames must have, in order. None allows any."""
+    names = column_names(X)
+    if names is None or _selects_by_name(model):
+        return None
+    if not all(isinstance(name, str) for name in names):
+        return None
+    # A model that was trained elsewhere may know the right order, and not check it.
+    trained = list(getattr(model, "feature_names_in_", []))
+    return trained if sorted(trained) == sorted(names) else names
+
+
+def check_feature_names(known: list[str] | None, X: Data) -> None:
+    """Refuse other columns, which a model such as LightGBM would read by position."""
+    if known is None or column_names(X) in (None, known):
+        return
+    fitted = BaseEstimator()
+    fitted.feature_names_in_ = np.array(known, dtype=object)
+    validate_data(fitted, X, reset=False, skip_check_array=True)
+
+
+def _selects_by_name(model: Any) -> bool:
+    model = _unfreeze(model)
+    if isinstance(model, BaseSearchCV):
+        return _selects_by_name(model.estimator)
+    if isinstance(model, Pipeline):
+        return _selects_by_name(model[0])
+    return isinstance(model, ColumnTransformer | PrecomputedProbabilities)
 
 
 def _check_fitted(model: Any) -> None:

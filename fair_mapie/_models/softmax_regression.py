@@ -23,6 +23,8 @@ _OWN_VARIANCES = np.geomspace(1e-4, 10, 41)
 _NO_VARIANCE = 1e-12
 # A gain in log-likelihood that chance seldom gives: a Bayes factor of 20.
 _CHANCE_GAIN = 3.0
+# The same for six shared coefficients together, since chance gives each some gain.
+_SHARED_CHANCE_GAIN = 4.0
 # The relative fall in the loss at which a fit stops.
 _TOLERANCE = 1e-5
 _MAX_ITERATIONS = 100
@@ -160,10 +162,10 @@ def _fit_shared(terms: Floats, y: Ints, weights: Floats, lowest: Floats) -> Floa
     loss_before, _ = likelihood.loss_and_gradient(no_change)
     fitted, loss = _posterior_mode(likelihood, no_change, np.empty(0), lowest)
     gain = loss_before - loss
-    if gain <= _CHANCE_GAIN:
+    if gain <= _SHARED_CHANCE_GAIN:
         return no_change.shared
     # James and Stein's rule: keep the share of the step that isn't owed to chance.
-    kept = 1 - _CHANCE_GAIN / gain
+    kept = 1 - _SHARED_CHANCE_GAIN / gain
     return kept * fitted.shared + (1 - kept) * no_change.shared
 
 

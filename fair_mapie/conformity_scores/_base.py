@@ -38,8 +38,11 @@ class BaseScore(BaseEstimator, ABC):
         if not inherits_fast_paths:
             drop_inherited(cls, BaseScore, ["score_true_labels", "select"])
 
-    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+    def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         """Check the settings, and fix what calibration and prediction must share.
+
+        It gets no rows, since a score that saw them would void the guarantee. To learn
+        from rows, write a partition.
 
         Parameters
         ----------

@@ -31,7 +31,7 @@ class LAC(BaseScore):
     def __init__(self, *, temperature: float = 1.0) -> None:
         self.temperature = temperature
 
-    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+    def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         check_real(self.temperature, "temperature", 0)
         return self
 

@@ -30,7 +30,7 @@ class Ordinal(BaseScore):
     --------
     >>> import numpy as np
     >>> from fair_mapie.conformity_scores import Ordinal
-    >>> score = Ordinal(["low", "mid", "high"]).fit(["high", "low", "mid"])
+    >>> score = Ordinal(["low", "mid", "high"]).fit(classes=["high", "low", "mid"])
     >>> score.score_labels(np.array([[0.3, 0.6, 0.1]]))
     array([[0.9, 0.4, 0.9]])
     """
@@ -38,7 +38,7 @@ class Ordinal(BaseScore):
     def __init__(self, order: Data = None) -> None:
         self.order = order
 
-    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+    def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         labels = check_classes(classes, "classes")
         order = category_order(classes) if self.order is None else self.order
         if order is None:

@@ -109,10 +109,10 @@ class RAPS(APS, inherits_fast_paths=True):
         self.penalty = penalty
         self.k_reg = k_reg
 
-    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+    def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         check_real(self.penalty, "penalty", 0, closed="left")
         check_scalar(self.k_reg, "k_reg", Integral, min_val=0)
-        return super().fit(classes, random_state)
+        return super().fit(classes=classes, random_state=random_state)
 
     def _formula(self, mass: Floats, proba: Floats, ranks: Ints, u: Floats) -> Floats:
         scores = super()._formula(mass, proba, ranks, u)
@@ -151,9 +151,9 @@ class SAPS(RandomizedScore, inherits_fast_paths=True):
         self.temperature = temperature
         self.randomized = randomized
 
-    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+    def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         check_real(self.weight, "weight", 0)
-        return super().fit(classes, random_state)
+        return super().fit(classes=classes, random_state=random_state)
 
     def score_places(self, ranked: Floats) -> Floats:
         top = temper(ranked, self.temperature)[:, :1]

@@ -35,7 +35,7 @@ class RankedScore(BaseScore):
 
     temperature: float
 
-    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+    def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         check_real(self.temperature, "temperature", 0)
         return self
 
@@ -112,14 +112,14 @@ class RandomizedScore(RankedScore, inherits_fast_paths=True):
 
     randomized: bool
 
-    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+    def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         check_option(self.randomized, "randomized", [True, False])
         rng = make_generator(random_state)
         self.frequencies_ = rng.uniform(100, 200, size=2) * [1, -1]
         self.phase_ = rng.uniform()
         self.spread_frequency_ = rng.uniform(100, 200)
         self.constant_u_ = None if self.randomized else 1.0
-        return super().fit(classes, random_state)
+        return super().fit(classes=classes, random_state=random_state)
 
     def including_last_label(self) -> Self:
         score = copy(self)

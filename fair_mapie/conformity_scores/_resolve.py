@@ -1,6 +1,7 @@
 """From what users pass as `conformity_score`, MAPIE's objects included, to a score."""
 
 from copy import deepcopy
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -40,7 +41,7 @@ class MapieScore(BaseScore):
     def __init__(self, mapie_score: Any) -> None:
         self.mapie_score = mapie_score
 
-    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+    def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         self.classes_ = np.asarray(classes)
         self.mapie_score_ = deepcopy(self.mapie_score)
         self.mapie_score_.set_external_attributes(
@@ -82,6 +83,19 @@ def resolve_score(score: object) -> BaseScore:
         )
     check_option(score, "conformity_score", _ALIASES)
     return _ALIASES[score]()
+
+
+def fit_score(score: BaseScore, classes: Data, seed: int) -> BaseScore:
+    """Return a fitted copy, or refuse a `fit` that expects the calibration rows."""
+    try:
+        signature(score.fit).bind(classes=classes, random_state=seed)
+    except TypeError as error:
+        raise TypeError(
+            f"conformity_score {type(score).__name__} must define fit(self, *, "
+            "classes=None, random_state=None). A score gets no rows: to learn from "
+            "them, return a Transform from a partition's learn."
+        ) from error
+    return clone(score).fit(classes=classes, random_state=seed)
 
 
 def _check_builds_no_sets(kind: type) -> None:

@@ -47,9 +47,9 @@ class SingletonOptimized(RankedScore, inherits_fast_paths=True):
         self.penalty = penalty
         self.temperature = temperature
 
-    def fit(self, classes: Data = None, random_state: Seed = None) -> Self:
+    def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         check_real(self.penalty, "penalty", 0, closed="left")
-        return super().fit(classes, random_state)
+        return super().fit(classes=classes, random_state=random_state)
 
     def score_places(self, ranked: Floats) -> Floats:
         # The floor keeps the slope finite at a probability of 0.

@@ -54,8 +54,8 @@ class Backward(Marginal):
     max_size_ : int, ndarray of shape (n_levels,) or callable
         The cap in use; an array for several levels. `thresholds_` holds it too.
     coverage_bound_ : float or ndarray of shape (n_levels,)
-        An exact 95% lower bound on this cap's coverage, from the calibration rows.
-        :class:`BasePartition` lists the rest.
+        A 95% lower bound on this cap's coverage, from the calibration rows. It is exact
+        without `groups` and weights. :class:`BasePartition` lists the rest.
 
     Examples
     --------
@@ -97,6 +97,9 @@ class Backward(Marginal):
 
     def check_settings(self, n_classes: int, n_groups: int) -> None:
         check_parameters(self, _CONSTRAINTS)
+
+    def split_rows(self, calibration: Calibration) -> None:
+        """Keep no rows apart, since ranks are not learned."""
 
     def learn(self, calibration: Calibration, rows: Ints) -> Transform:
         return Ranks()
@@ -140,12 +143,12 @@ class Backward(Marginal):
         self.total_loss_ = self._n_rows * np.average(-np.log(true), weights=weights)
 
         hits = true > self._cutoffs(calibration.proba)[:, rows]
-        if self.max_size == "auto":
-            # These rows chose the cap, so the bound must hold for all caps at once.
-            risk = RISK / len(self.classes_)
-            _, bounds = measure_coverage(calibration, rows, hits, risk)
-        else:
-            reached, bounds = measure_coverage(calibration, rows, hits)
+        is_auto = self.max_size == "auto"
+        # If these rows chose the cap, the bound must hold for all caps at once.
+        risk = RISK / len(self.classes_) if is_auto else RISK
+        measured = [measure_coverage(calibration, rows, own, risk) for own in hits]
+        reached, bounds = np.transpose(measured)
+        if not is_auto:
             self.coverage_ = bounds
             warn_if_short(f"max_size={self.max_size!r}", reached.min(), self.levels_)
         self.coverage_bound_ = _squeeze(bounds)

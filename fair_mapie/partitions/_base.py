@@ -18,6 +18,7 @@ from fair_mapie._core.rule import Rule
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target, follows_ranks
 from fair_mapie._core.transform import Identity, Transform
+from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._wording import (
     qualify_guarantee,
@@ -164,7 +165,8 @@ class BasePartition(BaseEstimator, ABC):
         Returns
         -------
         parts : tuple of two ndarrays, or None
-            The result of ``calibration.split``. None gives all rows to both.
+            The result of ``calibration.split``. None gives all rows to both. A class
+            that overrides `learn` and not this method gets two halves.
         """
         return None
 
@@ -242,9 +244,9 @@ class BasePartition(BaseEstimator, ABC):
         cells = list(self.get_cells())
         self.cells_ = cells if target.cells is None else target.cells
         self.counts_ = table.counts if target.counts is None else target.counts
-        self.guarantee_ = qualify_guarantee(
-            self.describe_guarantee(), calibration, self._is_proved_across_folds()
-        )
+        counts = table.effective_counts if self._is_proved_across_folds() else None
+        where = self.describe_guarantee()
+        self.guarantee_ = qualify_guarantee(where, calibration, counts)
         if not target.aims_at_coverage:
             return self
         warn_of_small_cells(self.rule_, cells, table.effective_counts, calibration)
@@ -274,6 +276,8 @@ class BasePartition(BaseEstimator, ABC):
         everyone: Ints = np.arange(len(calibration.y))
         has_folds = calibration.folds is not None
         parts = self.split_rows(calibration)
+        if parts is None and overrides(self, ["learn"], since="split_rows"):
+            parts = calibration.split(calibration.n_people // 2)
         learns = parts is not None
         # With folds, these give only a summary: each fold gets a split of its own.
         if parts is None or has_folds:
@@ -287,6 +291,8 @@ class BasePartition(BaseEstimator, ABC):
         table = placement.tabulate(calibration, setting)
         target = self.set_thresholds(table, calibration, setting)
         self._check_target(target, placement)
+        if placement.blind:
+            _check_blind(placement, target, calibration)
         if calibration.weights is not None and not target.reads_weights:
             raise ValueError(
                 f"{placement.name} sets thresholds of its own, which may ignore "
@@ -357,6 +363,37 @@ class BasePartition(BaseEstimator, ABC):
     def _is_proved_across_folds(self) -> bool:
         """Tell whether cross-conformal theory applies: no cell depends on a model."""
         return False
+
+
+def overrides(partition: BasePartition, names: list[str], since: str) -> bool:
+    """Tell whether a subclass redefines any of `names`, but inherits `since`."""
+    for cls in type(partition).__mro__:
+        if since in vars(cls):
+            return False
+        if any(name in vars(cls) for name in names):
+            return True
+    return False
+
+
+def _check_blind(
+    placement: Placement, target: Target, calibration: Calibration
+) -> None:
+    """Refuse thresholds that differ by group: a blind rule has only the first's."""
+    proba = read_rows(calibration.proba[:64])
+
+    def thresholds_in(group: int) -> Floats:
+        groups = np.full(len(proba), group)
+        return target.for_rows(proba, groups, placement.cells(proba, groups))
+
+    of_first = thresholds_in(0)
+    for group in range(1, len(calibration.group_keys)):
+        if not np.array_equal(thresholds_in(group), of_first, equal_nan=True):
+            raise ValueError(
+                f"{placement.name} is blind, but its thresholds differ by group, so "
+                "everyone would get the first group's. Give all cells the largest: "
+                "return Quantiles(table, calibration.levels, own=False, "
+                "shared=range(len(table.counts))) from set_thresholds."
+            )
 
 
 def pose(

@@ -27,7 +27,7 @@ MEAN_SIZE: list[Any] = [Interval(Real, 0, None, closed="neither"), None]
 class Budget(Target):
     """One threshold for all cells and levels, and the coverage that it reaches.
 
-    The other rows choose the threshold, so the bound from `rows` is exact.
+    The other rows choose the threshold, so `rows` are new to the rule.
     """
 
     reads_weights = True
@@ -53,9 +53,7 @@ class Budget(Target):
         super().__init__(np.full(shape, threshold))
 
         hits = trial.hits(threshold, rows)
-        coverage, bound = measure_coverage(calibration, rows, hits)
-        self.coverage = float(coverage)
-        self.bound = float(bound)
+        self.coverage, self.bound = measure_coverage(calibration, rows, hits)
 
 
 class _Trial:

@@ -9,7 +9,7 @@ from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._base import BasePartition, use_group_thresholds
+from fair_mapie.partitions._base import BasePartition, overrides, use_group_thresholds
 from fair_mapie.partitions._overlapping import OverlappingTarget
 
 _CONSTRAINTS: dict[str, list[Any]] = {"blind": ["boolean"], "intersect": ["boolean"]}
@@ -72,7 +72,10 @@ class ByGroup(BasePartition):
             return Quantiles(table, calibration.levels, own=False, shared=shared)
         # The regression reads scores and groups, and would ignore a subclass's cells
         # or transform. There, the largest of a row's quantiles covers its cells too.
-        if calibration.groups.ndim == 2 and type(self) is ByGroup:
+        is_changed = overrides(
+            self, ["assign_cells", "learn"], "_is_proved_across_folds"
+        )
+        if calibration.groups.ndim == 2 and not is_changed:
             return OverlappingTarget(calibration, rows, table)
         return Quantiles(table, calibration.levels)
 
@@ -81,9 +84,23 @@ class ByGroup(BasePartition):
 
     def fit(self, calibration: Calibration) -> Self:
         super().fit(calibration)
+        is_overlapping = isinstance(self.rule_.target, OverlappingTarget)
+        if is_overlapping and calibration.folds is None and _vary(calibration):
+            self.guarantee_ += ": nothing is proved, since a person's attributes vary"
         if type(self) is ByGroup and not self.blind and calibration.groups.ndim == 1:
             use_group_thresholds(self, self.rule_.target.thresholds)
         return self
 
     def _is_proved_across_folds(self) -> bool:
         return type(self) is ByGroup and isinstance(self.rule_.target, Quantiles)
+
+
+def _vary(calibration: Calibration) -> bool:
+    """Tell whether anyone's rows differ in their groups."""
+    if calibration.people is None:
+        return False
+    groups_of_person = np.empty(
+        (calibration.people.max() + 1, calibration.groups.shape[1])
+    )
+    groups_of_person[calibration.people] = calibration.groups
+    return bool(np.any(groups_of_person[calibration.people] != calibration.groups))

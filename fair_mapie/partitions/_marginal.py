@@ -36,7 +36,8 @@ class Marginal(BasePartition):
     Attributes
     ----------
     coverage_bound_ : float
-        With `mean_size`, an exact 95% lower bound on the coverage.
+        With `mean_size`, a 95% lower bound on the coverage. It is exact without
+        `groups` and weights.
 
     Examples
     --------

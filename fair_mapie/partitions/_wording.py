@@ -1,6 +1,7 @@
 """What a fitted partition tells its user: the guarantee, and where rows are too few."""
 
 import warnings
+from math import floor
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ from fair_mapie.exceptions import SizeCapWarning, SmallCellWarning, UnevenRowsWa
 AT_THE_BOUND = "overall, not at the level but at coverage_bound_, with 95% confidence"
 
 
-def qualify_guarantee(
-    where: str, calibration: Calibration, proved_across_folds: bool
-) -> str:
-    """Add to `where` what the guarantee rests on, and what of it is proved."""
+def qualify_guarantee(where: str, calibration: Calibration, counts: Ints | None) -> str:
+    """Add to `where` what the guarantee rests on, and what of it is proved.
+
+    `counts` are those of the cells, or None if nothing is proved for several folds.
+    """
     text = where
     if calibration.people is not None:
         text += ", for new people, each counting once"
@@ -34,10 +36,20 @@ def qualify_guarantee(
     text += calibration.condition
     if calibration.folds is None:
         return text
-    if not proved_across_folds:
+    if counts is None:
         return f"{text}: about the level in practice, but nothing is proved"
-    worst = ", ".join(f"{max(0, 2 * level - 1):.4g}" for level in calibration.levels)
-    return f"{text}: about the level in practice, and about {worst} at worst"
+    n_folds = calibration.folds.max() + 1
+    bounds = [_bound_with_folds(counts, n_folds, level) for level in calibration.levels]
+    worst = ", ".join(f"{floor(100 * bound) / 100:g}" for bound in bounds)
+    return f"{text}: about the level in practice, and {worst} at worst"
+
+
+def _bound_with_folds(counts: Ints, n_folds: int, level: float) -> float:
+    """Return the lowest coverage of any cell that Vovk and Wang (2020) allow."""
+    # A cell without a threshold is always covered.
+    n = counts[counts >= rows_needed(level)]
+    misses = 2 * (n_folds - 1 + (n + 1) * (1 - level)) / (n + n_folds)
+    return max(0, min(level, 1 - misses.max(initial=0)))
 
 
 def warn_of_small_cells(

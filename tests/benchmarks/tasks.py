@@ -77,14 +77,34 @@ def hmda():
     return features, y, attributes
 
 
-def held_out(task, model):
-    """Train a model, and return the other rows' probabilities, labels and groups."""
+def hours():
+    """Married women's weekly hours of work, in seven bands."""
+    X = read("cps_hours.csv.gz")
+    y = pd.cut(X.pop("whrswk"), [-1, 0, 19, 29, 39, 40, 49, 200], labels=False)
+    return X.drop(columns=["race", "hispanic", "wght"]), y, X[["race", "hispanic"]]
+
+
+def health():
+    """Five grades of health. One person in a hundred has the lowest."""
+    X = read("nhis_health.csv.gz")
+    attributes = X[["fml", "nwhite"]].assign(older=X["age"] > 44)
+    return X[["hi", "yedu", "famsize", "empl", "inc"]], X["hlth"], attributes
+
+
+def as_arrays(task):
+    """Return numbers for the features and the labels, and the attributes."""
     X, y, attributes = task()
     X = pd.get_dummies(X, dtype=np.float32)
     X = X.fillna(X.median()).to_numpy(np.float32)
-    _, y = np.unique(y, return_inverse=True)
+    return X, np.unique(y, return_inverse=True)[1], attributes
+
+
+def held_out(task, model):
+    """Train a model, and return the other rows' probabilities, labels and groups."""
+    X, y, attributes = as_arrays(task)
     order = np.random.default_rng(0).permutation(len(y))
-    train, rest = order[:N_TRAIN], order[N_TRAIN:]
+    n_train = N_TRAIN if len(y) > 40_000 else int(0.4 * len(y))
+    train, rest = order[:n_train], order[n_train:]
     proba = clone(model).fit(X[train], y[train]).predict_proba(X[rest])
     return proba, y[rest], attributes.iloc[rest].reset_index(drop=True)
 

@@ -24,7 +24,7 @@ def test_agrees_with_the_definition_and_covers_without_holes(tied):
         [1 - row[min(k, top) : max(k, top) + 1].min() for k in range(7)]
         for row, top in zip(proba, proba.argmax(axis=1), strict=True)
     ]
-    assert_allclose(Ordinal().fit(range(7)).score_labels(proba), expected)
+    assert_allclose(Ordinal().fit(classes=range(7)).score_labels(proba), expected)
     mask = calibrate(proba[::2], y[::2], conformity_score="ordinal").predict_mask(
         proba[1::2]
     )

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import warnings
 from functools import partial
 
 import dask.dataframe as dd
@@ -303,16 +302,17 @@ def test_a_model_that_errs_on_its_surest_cases_still_decides():
     assert min(decided) > 0.4
 
 
-def test_each_person_counts_once_and_no_warning_speaks_of_coverage():
+def test_a_few_people_with_most_rows_prove_no_cap():
     proba, y, _ = loans(1000)
     people = np.arange(1000).repeat(np.where(np.arange(1000) < 3, 2000, 3))
     partition = DecideOrDefer(0.6, guarantee="marginal")
-    with warnings.catch_warnings(action="error"):
+    with pytest.warns(DeferralWarning) as caught:
         clf = calibrate(
             proba.round()[people], y[people], None, people, partition=partition
         )
-    table = clf.partition_.to_frame()
-    assert table["count"].sum() == table["decided"].sum() == 900
+    # No warning speaks of coverage.
+    assert len(caught) == 1
+    assert np.isposinf(clf.partition_.thresholds_).any()
 
 
 @ignore_deferrals

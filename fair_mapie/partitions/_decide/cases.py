@@ -1,13 +1,14 @@
 """The decisions that a model would make, counted at each threshold."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betainc
 
+from fair_mapie._core.bounds import Trials
 from fair_mapie._core.ranks import sort_into_spans
 from fair_mapie._core.transform import ROUNDING, Transform
-from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.conformity_scores._ranking import round_off_noise
 
 # In simulations, a finer grid decided no more cases.
@@ -38,29 +39,32 @@ class Tally:
     """What each of some falling thresholds decides in each group."""
 
     thresholds: Floats
-    # These have shape (n_groups, n_thresholds).
+    # These have shape (n_groups, n_thresholds). They count rows as independent ones.
     decided: Floats
     wrong: Floats
+
+    def p_values(self, cap: float) -> Floats:
+        """Return the binomial chance of so few errors, if their rate were the cap."""
+        right = self.decided - self.wrong
+        return np.where(right > 0, betainc(right, self.wrong + 1, 1 - cap), 1)
 
 
 @dataclass(frozen=True)
 class Cases:
-    """Independent rows, each with its top label's probability."""
+    """Calibration rows, each with its top label's probability."""
 
     confidence: Floats
     is_wrong: Bools
     # Of shape (n_rows, n_attributes).
     groups: Ints
     n_groups: int
+    people: Ints | None
+    weightings: list[Floats | None]
 
     def by_label(self, labels: Ints, n_classes: int) -> list["Cases"]:
         """Sort the rows by their top labels."""
         order, spans = sort_into_spans(labels, n_classes)
         return [self._take(order[span]) for span in spans]
-
-    def count_by_group(self) -> Ints:
-        """Return the number of rows in each group."""
-        return np.bincount(self.groups.ravel(), minlength=self.n_groups)
 
     def choose_thresholds(self) -> Floats:
         """Return quantiles of the confidence, the highest first, and then 0."""
@@ -69,27 +73,41 @@ class Cases:
         quantiles = ordered[places] if len(ordered) else ordered
         return np.unique(np.append(quantiles, 0))[::-1]
 
-    def tally(self, thresholds: Floats) -> Tally:
-        """Count the rows that reach each threshold, and the wrong ones among them."""
-        decided, wrong = self.add_up(thresholds, [None, self.is_wrong])
-        return Tally(thresholds, decided, wrong)
+    def trials(self, thresholds: Floats) -> Trials:
+        """Let each row count in each of its groups, from the threshold that it reaches.
 
-    def add_up(
-        self, thresholds: Floats, values: Sequence[Floats | Bools | None]
-    ) -> Floats:
-        """Sum each of `values` over the rows that reach a threshold, up to rounding.
-
-        None counts the rows. The shape is (n_values, n_groups, n_thresholds).
+        Values of the rows must be repeated by `in_each_group`.
         """
         n_reached = np.searchsorted(thresholds[::-1] - ROUNDING, self.confidence)
-        # Each row counts at the first threshold that it reaches, and at all later ones.
-        first = len(thresholds) - n_reached
-        sums = np.zeros((len(values), self.n_groups * len(thresholds)))
-        for groups in self.groups.T:
-            bins = groups * len(thresholds) + first
-            sums += [np.bincount(bins, own, sums.shape[1]) for own in values]
-        return sums.reshape(len(values), self.n_groups, -1).cumsum(axis=2)
+        first = self.in_each_group(len(thresholds) - n_reached)
+        shape = self.n_groups, len(thresholds)
+        return Trials(
+            self.groups.ravel(), first, shape, self.in_each_group(self.people)
+        )
+
+    def in_each_group(self, values: Data) -> Data:
+        """Repeat each row's value for each attribute."""
+        return None if values is None else values.repeat(self.groups.shape[1])
+
+    def tally(self, thresholds: Floats, cap: float, certainty: float) -> Tally:
+        """Count decisions and errors, under the weighting that is hardest to pass."""
+        trials = self.trials(thresholds)
+        is_wrong = self.in_each_group(self.is_wrong)
+        tallies = []
+        for weights in map(self.in_each_group, self.weightings):
+            wrong, decided = trials.effective_counts(is_wrong, weights, 1 - certainty)
+            tallies.append(Tally(thresholds, decided, wrong))
+        hardest = np.argmax([tally.p_values(cap) for tally in tallies], axis=0)
+        decided = np.choose(hardest, [tally.decided for tally in tallies])
+        wrong = np.choose(hardest, [tally.wrong for tally in tallies])
+        return Tally(thresholds, decided, wrong)
 
     def _take(self, rows: Ints) -> "Cases":
-        groups = self.groups.take(rows, axis=0)
-        return Cases(self.confidence[rows], self.is_wrong[rows], groups, self.n_groups)
+        return Cases(
+            confidence=self.confidence[rows],
+            is_wrong=self.is_wrong[rows],
+            groups=self.groups.take(rows, axis=0),
+            n_groups=self.n_groups,
+            people=None if self.people is None else self.people[rows],
+            weightings=[None if own is None else own[rows] for own in self.weightings],
+        )

@@ -10,8 +10,8 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from fair_mapie._compat import Interval, StrOptions, check_parameters
-from fair_mapie._core.bounds import independent_draws
-from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.bounds import weightings
+from fair_mapie._core.calibration import Calibration, are_large_enough
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
 from fair_mapie._core.transform import ROUNDING, Transform
@@ -22,7 +22,7 @@ from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition, show_thresholds
 from fair_mapie.partitions._decide.advice import Blocked, warn_of_blocked
 from fair_mapie.partitions._decide.cases import Cases, Confidence, top_labels
-from fair_mapie.partitions._decide.search import are_tested, upper_bounds, walk_down
+from fair_mapie.partitions._decide.search import upper_bounds, walk_down
 from fair_mapie.partitions._decide.start import choose_starts, log_chances
 
 _CONSTRAINTS: dict[str, list[Any]] = {
@@ -45,8 +45,8 @@ class DecideOrDefer(BasePartition):
     puts that label first. It takes one confidence level and no folds.
 
     A row that lacks an attribute is decided only where every group would be, and the
-    cap is tested for such rows too, if there are enough. With survey weights, the tests
-    take a random part of the rows that is like the population, and so need more rows.
+    cap is tested for such rows too, if there are enough. With `groups` or survey
+    weights the tests are approximate, and count the rows as fewer independent ones.
     :doc:`/decide_or_defer` shows it at work.
 
     Parameters
@@ -137,6 +137,7 @@ class DecideOrDefer(BasePartition):
 
     def learn(self, calibration: Calibration, rows: Ints) -> Transform:
         """Choose each label's thresholds to test, and where the tests start."""
+        _check_not_recorded_by_outcome(calibration)
         self.max_error_ = self._read_caps()
         by_label = self._read_cases(calibration, rows)
         n_planning = count_people(take_people(calibration.people, rows), len(rows))
@@ -148,8 +149,9 @@ class DecideOrDefer(BasePartition):
             chances = log_chances(cases, thresholds, cap, self.certainty, scale)
             if self.blind:
                 # A stand-in that won't be tested mustn't move everyone's start.
-                counts = scale * cases.count_by_group()
-                chances[~are_tested(counts, cap, calibration.stand_ins)] = 0
+                tally = cases.tally(thresholds, cap, self.certainty)
+                counts = scale * tally.decided[:, -1]
+                chances[~are_large_enough(counts, cap, calibration.stand_ins)] = 0
             self._plans.append((thresholds, choose_starts(chances, self.blind)))
         return Confidence()
 
@@ -160,25 +162,31 @@ class DecideOrDefer(BasePartition):
         shape = len(self.groups_), len(self.classes_)
         thresholds = np.full(shape, np.inf)
         counts, decided, wrong = np.zeros((3, *shape), dtype=np.intp)
-        is_tested = np.empty(shape, dtype=bool)
+        bounds = np.full(shape, np.nan)
         stand_ins = calibration.stand_ins
         blocked = []
         for label, cases in enumerate(self._read_cases(calibration, rows)):
             candidates, starts = self._plans[label]
             cap = self.max_error_[label]
-            tally = cases.tally(candidates)
+            tally = cases.tally(candidates, cap, self.certainty)
             last = walk_down(tally, starts, cap, self.certainty, self.blind, stand_ins)
 
+            trials = cases.trials(candidates)
+            n_decided = trials.add_up()
+            n_wrong = trials.add_up(cases.in_each_group(cases.is_wrong))
             # The lowest candidate is 0, which all rows reach.
-            counts[:, label] = tally.decided[:, -1]
-            tested = are_tested(counts[:, label], cap, stand_ins)
-            is_tested[:, label] = tested
+            counts[:, label] = n_decided[:, -1]
+            tested = are_large_enough(tally.decided[:, -1], cap, stand_ins)
             is_blocked = last < 0
             groups = np.flatnonzero(~is_blocked)
-            chosen = last[groups]
-            thresholds[groups, label] = candidates[chosen]
-            decided[groups, label] = tally.decided[groups, chosen]
-            wrong[groups, label] = tally.wrong[groups, chosen]
+            chosen = groups, last[groups]
+            thresholds[groups, label] = candidates[last[groups]]
+            decided[groups, label] = n_decided[chosen]
+            wrong[groups, label] = n_wrong[chosen]
+            bounds[groups, label] = upper_bounds(
+                tally.wrong[chosen], tally.decided[chosen], self.certainty
+            )
+            bounds[~tested, label] = np.nan
 
             # A label that the model never puts first has no decisions to lose.
             is_ever_top = len(cases.confidence) > 0
@@ -187,11 +195,10 @@ class DecideOrDefer(BasePartition):
                 blocked.append(Blocked(name, cap, tally, is_blocked, tested))
         warn_of_blocked(blocked, self.groups_, self.certainty, self.blind)
 
-        bounds = upper_bounds(wrong, decided, self.certainty)
         self._evidence = {
             "decided": decided.ravel(),
             "wrong": wrong.ravel(),
-            "bound": np.where(is_tested & (decided > 0), bounds, np.nan).ravel(),
+            "bound": bounds.ravel(),
         }
         # A probability that equals its threshold must decide. Prediction takes ROUNDING
         # off z, so twice that comes off the threshold.
@@ -223,7 +230,7 @@ class DecideOrDefer(BasePartition):
         -------
         table : DataFrame of shape (n_groups * n_classes, 8)
             ``group``, ``label``, ``max_error`` and ``threshold``. Of the ``count``
-            tested rows, or people, with that top label, ``decided`` reach the threshold
+            tested rows with that top label, ``decided`` reach the threshold
             and ``wrong`` of those are errors. ``bound`` is the upper bound on the error
             that passed the cap; NaN if the label is never decided. The group None
             is the rows that lack an attribute, and has no bound if they are too few.
@@ -258,8 +265,7 @@ class DecideOrDefer(BasePartition):
         return np.nan_to_num(read_caps(self.max_error, self.classes_), nan=default)
 
     def _read_cases(self, calibration: Calibration, rows: Ints) -> list[Cases]:
-        """Return the cases of each top label. A test needs independent ones."""
-        rows = rows[independent_draws(calibration, rows, calibration.weights)]
+        """Return the cases of each top label."""
         groups = calibration.group_columns.take(rows, axis=0)
         confidence = np.empty(len(rows))
         top = np.empty(len(rows), dtype=np.intp)
@@ -272,5 +278,23 @@ class DecideOrDefer(BasePartition):
                 cells[part, attribute] = self.assign_cells(proba, own)[:, 0]
         groups, labels = np.divmod(cells, len(self.classes_))
         is_wrong = (top != calibration.y[rows]) | calibration.has_new_label(rows)
-        cases = Cases(confidence, is_wrong, groups, len(self.groups_))
+        people = take_people(calibration.people, rows)
+        weights = weightings(calibration, rows)
+        cases = Cases(confidence, is_wrong, groups, len(self.groups_), people, weights)
         return cases.by_label(labels[:, 0], len(self.classes_))
+
+
+def _check_not_recorded_by_outcome(calibration: Calibration) -> None:
+    """Refuse an attribute that only the rows of one true label have."""
+    for groups in calibration.group_columns.T:
+        labels = calibration.y[~np.isin(groups, calibration.stand_ins)]
+        if not len(labels) or labels.min() < labels.max():
+            continue
+        by_chance = np.mean(calibration.y == labels[0]) ** len(labels)
+        if by_chance < 0.001:
+            raise ValueError(
+                "sensitive_features has an attribute that is recorded only where the "
+                f"true label is {calibration.classes[labels[0]]!r}. In its groups, "
+                "that decision would never be wrong and any other always, whatever the "
+                "model. Record it for all outcomes, or leave it out."
+            )

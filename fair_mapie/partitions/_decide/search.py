@@ -6,13 +6,11 @@ test fails. Such a fixed sequence needs no correction for the number of tests.
 
 import numpy as np
 import pandas as pd
-from scipy.stats import beta, binom
+from scipy.stats import beta
 
+from fair_mapie._core.calibration import are_large_enough
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.partitions._decide.cases import Tally
-
-# With rows for this many errors at the cap, a test passes at about 0.7 of the cap.
-_ENOUGH_ERRORS = 20
 
 
 def walk_down(
@@ -25,7 +23,7 @@ def walk_down(
 ) -> Ints:
     """Return the position of each group's last threshold that passed, or -1."""
     passes = _passes(tally, cap, certainty)
-    passes[~are_tested(tally.decided[:, -1], cap, stand_ins)] = True
+    passes[~are_large_enough(tally.decided[:, -1], cap, stand_ins)] = True
     if blind:
         passes[:] = passes.all(axis=0)
     last = _last_unbroken(passes, starts)
@@ -48,13 +46,6 @@ def _last_unbroken(passes: Bools, starts: Ints) -> Ints:
     return np.where(last >= starts, last, -1)
 
 
-def are_tested(counts: Floats | Ints, cap: float, stand_ins: Ints) -> Bools:
-    """Mark all but the stand-ins that would block a label for want of rows alone."""
-    smallest_group = np.delete(counts, stand_ins).min()
-    enough = min(smallest_group, _ENOUGH_ERRORS / cap)
-    return counts >= enough
-
-
 def upper_bounds(
     wrong: Floats | Ints, decided: Floats | Ints, certainty: float
 ) -> Floats:
@@ -71,4 +62,4 @@ def upper_bounds(
 
 def _passes(tally: Tally, cap: float, certainty: float) -> Bools:
     """Tell where so few errors would be unlikely, if their chance were the cap."""
-    return binom.cdf(tally.wrong, tally.decided, cap) <= 1 - certainty
+    return tally.p_values(cap) <= 1 - certainty

@@ -21,8 +21,9 @@ def log_chances(
     High thresholds decide too few rows to show anything, and low ones err too often.
     The tests will get `scale` times as many rows as `cases` has.
     """
-    values = [None, cases.is_wrong, _forecast_errors(cases)]
-    decided, wrong, forecast = cases.add_up(thresholds, values)
+    tally = cases.tally(thresholds, cap, certainty)
+    decided, wrong = tally.decided, tally.wrong
+    forecast = decided * _forecast_rates(cases, thresholds)
     # Scale the forecast by each group's observed over forecast errors, shrunk to 1.
     n_errors = wrong[:, -1:] + _PRIOR_ERRORS
     multiple = n_errors / (forecast[:, -1:] + _PRIOR_ERRORS)
@@ -43,6 +44,17 @@ def choose_starts(chances: Floats, blind: bool) -> Ints:
     if blind:
         return np.full(len(chances), chances.sum(axis=0).argmax())
     return chances.argmax(axis=1)
+
+
+def _forecast_rates(cases: Cases, thresholds: Floats) -> Floats:
+    """Return each group's forecast share of errors, at each threshold."""
+    trials = cases.trials(thresholds)
+    forecasts = cases.in_each_group(_forecast_errors(cases))
+    weights = cases.in_each_group(cases.weightings[0])
+    if weights is not None:
+        forecasts *= weights
+    totals = trials.add_up(weights)
+    return trials.add_up(forecasts) / np.where(totals > 0, totals, 1)
 
 
 def _forecast_errors(cases: Cases) -> Floats:
