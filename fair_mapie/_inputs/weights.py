@@ -6,9 +6,15 @@ import pandas as pd
 from fair_mapie._inputs.columns import preview, read_column
 from fair_mapie._typing import Data, Floats
 
+# `pandas.read_sas` gives 5e-79 for 0. No design puts real weights this far apart.
+NEGLIGIBLE_RATIO = 1e-30
+
 
 def read_weights(sample_weight: Data, n_rows: int) -> Floats:
-    """Return a finite weight of at least 0 for each row. Not all may be 0."""
+    """Return a finite weight of at least 0 for each row. Not all may be 0.
+
+    A weight that is negligible beside the largest becomes exactly 0.
+    """
     weights = read_weights_of_part(sample_weight, n_rows)
     check_some_weight(weights)
     return weights
@@ -37,6 +43,7 @@ def read_weights_of_part(sample_weight: Data, n_rows: int) -> Floats:
             "sample_weight must hold finite numbers of at least 0; got "
             f"{preview(weights[~is_valid])}."
         )
+    weights[weights < NEGLIGIBLE_RATIO * weights.max(initial=0)] = 0
     return weights
 
 
