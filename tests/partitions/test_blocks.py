@@ -9,27 +9,43 @@ from sklearn.preprocessing import scale
 
 from fair_mapie._core import weightings
 from fair_mapie._core.ranks import distinct_rows
-from fair_mapie.partitions._equal_size import ridge
-from fair_mapie.partitions._equal_size.aims import Aim
-from fair_mapie.partitions._equal_size.curve import Curve
+from fair_mapie.conformity_scores import LAC
+from fair_mapie.partitions import Calibration
+from fair_mapie.partitions._equal_size import features
+from fair_mapie.partitions._equal_size.curves import Curve
+from fair_mapie.partitions._equal_size.solver import Constraint
+from tests.helpers import draw
 
 
-def test_the_ridge_predicts_as_scikit_learn_does_without_each_row(monkeypatch):
-    monkeypatch.setattr(ridge, "_BLOCK_ROWS", 16)
+@pytest.mark.parametrize("wanted", [[0, 3], [0]])
+def test_the_ridge_predicts_each_row_from_the_others(wanted):
     rng = np.random.default_rng(0)
     groups = rng.integers([0, 2], [2, 5], size=(50, 2))
-    # Sorted, so that no block has the mean of all.
-    clues = np.sort(rng.normal(100, [1, 2, 3], size=(50, 3)), axis=0)
-    fitted = ridge.GroupRidge(lambda part: clues[part].T, groups, 5)
-    wanted = np.array([0, 3])
-    ours = np.vstack([predictions for _, predictions, _ in fitted.leave_out(wanted)])
-
-    X = scale(clues)
+    predictors = rng.normal(100, [1, 2, 3], size=(50, 3))
     targets = scale(np.eye(5)[groups].sum(axis=1), with_std=False)[:, wanted]
+    _, ours = features.leave_one_out_ridge(predictors.copy(), targets)
+
+    X = scale(predictors)
     for row in range(50):
         peer = Ridge(1.5, fit_intercept=False)
         peer.fit(np.delete(X, row, axis=0), np.delete(targets, row, axis=0))
         assert_allclose(ours[row], peer.predict(X[[row]])[0], atol=1e-5)
+
+
+def test_rows_that_the_ridge_has_no_room_for_are_predicted_as_new_ones(monkeypatch):
+    monkeypatch.setattr(features, "_MAX_RIDGE_ROWS", 1000)
+    rng = np.random.default_rng(0)
+    proba, y, groups = draw(rng, 4000)
+    settings = list(range(5)), [0, 1], LAC(), np.array([0.9]), rng
+    calibration = Calibration(proba, y, groups, *settings)
+    fitted = features.PredictedGroups()
+    values = fitted.fit_transform(calibration, np.arange(4000))
+    fitted.set_coefficients(np.array([[1.0], [0], [0]]))
+    as_new = fitted.offsets(proba, groups)[:, 0]
+    # An offset has no intercept.
+    differences = values[:, 0] - as_new
+    assert np.isclose(differences, np.median(differences), rtol=0).sum() >= 3000
+    assert np.corrcoef(values[:, 0], groups)[0, 1] < -4 / np.sqrt(4000)
 
 
 def test_a_person_counts_once_in_a_cell_that_is_longer_than_a_block(monkeypatch):
@@ -49,7 +65,7 @@ def test_a_person_counts_once_in_a_cell_that_is_longer_than_a_block(monkeypatch)
     assert_allclose(fully.squares[[0, 1, 3, 4]], by_cell.sum())
 
 
-def test_a_weighted_curve_adds_up_over_blocks():
+def test_a_weighted_curve_is_the_weighted_share():
     rng = np.random.default_rng(0)
     values, weights = rng.random((1500, 100)), rng.random(1500)
     curve = Curve.of_shares(values, weights)
@@ -58,12 +74,16 @@ def test_a_weighted_curve_adds_up_over_blocks():
         assert height == pytest.approx(np.average(shares, weights=weights))
 
 
-def test_a_weighted_budget_aims_as_repeated_rows_do():
+def test_a_weighted_budget_is_that_of_repeated_rows():
     rng = np.random.default_rng(0)
     odds, copies = rng.normal(size=(6, 200)), rng.integers(1, 5, size=200)
-    weighted = Aim(0.9, {}, 2.345, copies.astype(float)).intercept(odds[0], odds)
+
+    def intercept(odds, weights):
+        constraint = Constraint(0.9, {}, 2.345, weights)
+        return constraint.intercept(odds[0], odds, np.zeros(1))
+
     repeated = np.repeat(odds, copies, axis=1)
-    assert weighted == Aim(0.9, {}, 2.345, None).intercept(repeated[0], repeated)
+    assert intercept(odds, copies.astype(float)) == intercept(repeated, None)
 
 
 def test_combinations_of_more_attributes_than_an_integer_has_digits():

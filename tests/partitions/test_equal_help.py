@@ -167,7 +167,7 @@ def test_covering_a_tiny_group_warns_that_it_widens_the_gap(intersect):
     proba, y, _ = graded(rng, np.zeros(1512))
     y[-1] = proba[-1].argmin()
     attributes = names if intersect else np.column_stack([names, np.arange(1512) % 2])
-    with pytest.warns(SizeGapWarning, match="widens the gap.*few, which has 12"):
+    with pytest.warns(SizeGapWarning, match="widens the gap.*few"):
         calibrate(proba, y, attributes, partition=EqualSetSize(intersect=intersect))
 
 

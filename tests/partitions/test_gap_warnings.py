@@ -26,7 +26,7 @@ def test_one_attributes_tiny_groups_hide_no_gap_of_another(monkeypatch):
     # Three confident rows make a far larger gap by origin, which chance could explain.
     origin = np.zeros(4000, dtype=int)
     origin[np.argsort(proba.max(axis=1))[-3:]] = 1
-    message = "by the attribute 'sex'.*Its sets hold .* labels on average"
+    message = "leaves most of the gap.*sizes run from .* for .*sex.* to .*sex"
     with pytest.warns(SizeGapWarning, match=message):
         calibrate(proba, y, {"origin": origin, "sex": sex}, partition=BLIND)
 

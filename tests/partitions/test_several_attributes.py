@@ -179,7 +179,7 @@ def test_a_blind_rule_warns_if_two_classes_reveal_too_little(adult):
     model = HistGradientBoostingClassifier(max_iter=30, random_state=0)
     proba = model.fit(X[:6000], rich[:6000]).predict_proba(X[6000:])
     old, sex = (proba[::2], rich[6000::2] * 1, adult.sex[6000::2]), adult.sex[6001::2]
-    with pytest.warns(SizeGapWarning, match="reveal too little"):
+    with pytest.warns(SizeGapWarning, match="most of the gap.*reveal too little"):
         clf = calibrate(*old, partition=EqualSetSize("marginal", blind=True))
     left, noise = gap(clf.predict_mask(proba[1::2]), sex), 4 * np.sqrt(0.25 / 3000)
     assert clf.partition_.expected_gap_ == pytest.approx([left], abs=noise)

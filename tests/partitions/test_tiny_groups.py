@@ -4,11 +4,8 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from fair_mapie.conformity_scores import LAC
-from fair_mapie.partitions import Calibration
-from fair_mapie.partitions._equal_size.tiny_groups import (
-    TinyGroups,
-    without_tiny_groups,
-)
+from fair_mapie.partitions import Calibration, EqualSetSize
+from fair_mapie.partitions._equal_size.partition import without_tiny_groups
 from tests.helpers import draw
 
 # Group 0 has 10 rows. Group 2 has 25, and so under 19 once those ten are gone.
@@ -28,6 +25,7 @@ def test_a_group_that_the_dropped_rows_leave_tiny_is_dropped_too():
 
 
 def test_rows_that_a_tiny_group_keeps_count_in_no_other_group():
-    cells = TinyGroups.among(calibration(), ROWS).count_in(ROWS, GROUPS)
+    partition = EqualSetSize(intersect=False)
+    cells = partition.learn(calibration(), ROWS).count_in(ROWS, GROUPS)
     assert_array_equal(cells[:10], [[0, -1]] * 10)
     assert_array_equal(cells[10:], GROUPS[10:])

@@ -1,22 +1,94 @@
-"""Equal sizes by a curve for each group, where groups are known and disjoint."""
+"""Curves from scores to set sizes, and equal sizes by a curve for each group."""
 
-from collections.abc import Callable
-from typing import Any
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit, logit
 
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import sort_into_spans
-from fair_mapie._core.rule import Rule
-from fair_mapie._core.transform import ROUNDING
-from fair_mapie._typing import Bools, Floats, Ints
-from fair_mapie.conformity_scores import BaseScore
-from fair_mapie.partitions._equal_size.curve import Curve
-from fair_mapie.partitions._equal_size.scale import SizeScale, thresholds_by_group
+from fair_mapie._core.transform import ROUNDING, Transform
+from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._sampling import sample_by_group, score_rows
 
+# Where the knots lie, between the lowest and the highest log-odds.
+_KNOT_GRID = np.linspace(-1, 1, 512)
 # A group without rows borrows a curve from about this many of the others'.
 _BORROWED_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Curve:
+    """It rises, is linear between its knots, and takes little room."""
+
+    knots: Floats
+    heights: Floats
+
+    @classmethod
+    def of_shares(cls, values: Floats, weights: Floats | None = None) -> "Curve":
+        """Return the curve of the share of `values` that lie below a value.
+
+        `weights` are those of the rows of `values`.
+        """
+        ordered = np.sort(values, axis=None)
+        knots = _choose_knots(ordered)
+        if weights is None:
+            return cls(knots, ordered.searchsorted(knots) / values.size)
+        by_knot = np.zeros(len(knots) + 1)
+        for column in values.T:
+            # Each value counts for all knots above it.
+            first_above = knots.searchsorted(column, side="right")
+            by_knot += np.bincount(first_above, weights, len(by_knot))
+        return cls(knots, by_knot.cumsum()[:-1] / by_knot.sum())
+
+    @classmethod
+    def of_odds(cls, values: Floats, weights: Floats | None = None) -> "Curve":
+        """Return the curve of that share's log-odds."""
+        shares = cls.of_shares(values, weights)
+        n_below = shares.heights * values.size
+        # The half keeps the log-odds finite at both ends.
+        return cls(shares.knots, logit((n_below + 0.5) / (values.size + 1)))
+
+    def __call__(self, values: Floats) -> Floats:
+        return np.interp(values, self.knots, self.heights)
+
+    def invert(self, heights: Floats) -> Floats:
+        """Return the largest values at which the curve is at most `heights`."""
+        values = np.interp(heights, self.heights, self.knots, left=-np.inf)
+        return np.where(heights < self.heights[-1], values, np.inf)
+
+
+def _choose_knots(ordered: Floats) -> Floats:
+    """Return some of the sorted values, distinct and finite."""
+    if len(ordered) > len(_KNOT_GRID):
+        # Even in log-odds, so that one label in a thousand is resolved as well as half.
+        shares = expit(np.log(len(ordered)) * _KNOT_GRID)
+        ordered = ordered[(shares * len(ordered)).astype(np.intp)]
+    knots = np.unique(ordered[np.isfinite(ordered)])
+    return knots if len(knots) else np.zeros(1)
+
+
+class SizeScale(Transform, ABC):
+    """A transform under which one threshold gives all groups one mean set size."""
+
+    # How much larger each group's mean size is on new rows than on the calibration
+    # rows, if the transform fits those better. Its shape is (n_groups, n_levels).
+    optimism: Floats | None = None
+    # The groups too small to spare a row, and their rows that were meant for learning.
+    tiny_groups: tuple[Ints, Ints] | None = None
+
+    @abstractmethod
+    def mean_sizes(self, z: Floats) -> Floats:
+        """Return the mean set size that each finite threshold on z gives."""
+
+    def count_in(self, rows: Ints, cells: Ints) -> Ints:
+        """Count those rows in their tiny groups alone: they would bias any other."""
+        if self.tiny_groups is None:
+            return cells
+        groups, own_rows = self.tiny_groups
+        is_left_out = np.isin(rows, own_rows)[:, None] & ~np.isin(cells, groups)
+        return np.where(is_left_out, -1, cells)
 
 
 class SizeCurves(SizeScale):
@@ -37,60 +109,16 @@ class SizeCurves(SizeScale):
             self._curves.append(Curve.of_shares(scores[span], weights))
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
-        return self._n_classes * self._by_group(Curve.__call__, scores, groups)
-
-    def apply_to_some(
-        self, scores: Floats, proba: Floats, groups: Ints, rows: Ints, labels: Ints
-    ) -> Floats:
-        return self.apply(scores[rows, labels], proba, groups[rows])
-
-    def apply_to_true_labels(
-        self, calibration: Calibration, rows: Ints, groups: Ints
-    ) -> Floats:
-        scores = calibration.scores[rows]
-        # A curve is read three times as fast in rising order.
-        order = np.argsort(scores)
-        z = np.empty(len(rows))
-        # `apply` takes scores of any shape, and reads no probabilities.
-        z[order] = self.apply(scores[order], calibration.proba, groups[order])
-        return z
-
-    def select(
-        self,
-        proba: Floats,
-        groups: Ints,
-        score: BaseScore,
-        thresholds: Floats,
-        out: Bools,
-    ) -> None:
-        # Taking the thresholds back to scores is faster than taking all scores to z.
-        shape = len(thresholds), len(proba), thresholds.shape[2]
-        by_row = np.broadcast_to(thresholds, shape).swapaxes(0, 1)
-        score.select(proba, self._to_scores(by_row, groups).swapaxes(0, 1), out)
+        order, spans = sort_into_spans(groups, len(self._curves))
+        shares = np.empty(scores.shape)
+        for curve, span in zip(self._curves, spans, strict=True):
+            shares[order[span]] = curve(scores[order[span]])
+        return self._n_classes * shares
 
     def mean_sizes(self, z: Floats) -> Floats:
         return z
 
-    def summarize(
-        self, rule: Rule, calibration: Calibration, group_counts: Ints
-    ) -> tuple[list[Any], Ints, Floats]:
-        sizes = thresholds_by_group(rule, calibration)
-        thresholds = self._to_scores(sizes, np.arange(len(sizes)))
-        return calibration.group_keys, group_counts, thresholds
-
-    def _to_scores(self, z: Floats, groups: Ints) -> Floats:
-        """Return the largest scores within `z`, which has rows on its first axis."""
+    def to_scores(self, z: Floats) -> Floats:
+        """Return the largest scores within `z`, which has a row for each group."""
         shares = (z + ROUNDING) / self._n_classes
-        return self._by_group(Curve.invert, shares, groups)
-
-    def _by_group(
-        self, read: Callable[[Curve, Floats], Floats], values: Floats, groups: Ints
-    ) -> Floats:
-        """Read each row's values off its own group's curve."""
-        order, spans = sort_into_spans(groups, len(self._curves))
-        results = np.empty(values.shape)
-        for curve, span in zip(self._curves, spans, strict=True):
-            own = order[span]
-            if len(own):
-                results[own] = read(curve, values[own])
-        return results
+        return np.array(list(map(Curve.invert, self._curves, shares)))

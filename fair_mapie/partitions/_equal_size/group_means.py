@@ -10,12 +10,9 @@ from fair_mapie._typing import Floats, Ints
 def memberships(groups: Ints, n_groups: int, values: Floats) -> sparse.csc_array:
     """Return a row for each group, with its members' values in their columns."""
     n_rows, n_attributes = groups.shape
-    # SciPy keeps the type that it is given, and the smaller one saves a quarter.
-    index_type = np.int32 if groups.size < 2**31 else np.int64
-    starts = np.arange(0, groups.size + 1, n_attributes, dtype=index_type)
-    indices = groups.ravel().astype(index_type, copy=False)
+    starts = np.arange(0, groups.size + 1, n_attributes)
     entries = np.repeat(values, n_attributes)
-    return sparse.csc_array((entries, indices, starts), shape=(n_groups, n_rows))
+    return sparse.csc_array((entries, groups.ravel(), starts), shape=(n_groups, n_rows))
 
 
 def to_dense(matrix: Floats | sparse.csc_array) -> Floats:
@@ -68,7 +65,7 @@ class GroupMeans:
 
     def of(self, values: Floats) -> Floats:
         """Return the groups' means of values of shape (n_rows,) or (n_rows, any)."""
-        sums = (self._members @ values)[self.present]
+        sums = to_dense(self._members @ values)[self.present]
         return (sums.T / self._totals).T
 
     def overall(self, values: Floats) -> Floats:
@@ -79,19 +76,7 @@ class GroupMeans:
         """Return each group's mean, less that of all who answered its attribute."""
         return self._centre(self.of(values))
 
-    def scaled_deviations(
-        self, features: Floats | sparse.csc_array, scales: Floats
-    ) -> Floats:
-        """Return the `deviations` of ``scales[:, None] * features``, without a copy."""
-        members = self._members
-        entries = members.data.reshape(len(scales), -1) * scales[:, None]
-        scaled = sparse.csc_array(
-            (entries.ravel(), members.indices, members.indptr), shape=members.shape
-        )
-        sums = to_dense(scaled @ features)[self.present]
-        return self._centre(sums / self._totals[:, None])
-
-    def errors(self, sizes: Floats) -> Floats:
+    def standard_errors(self, sizes: Floats) -> Floats:
         """Return the standard errors of the groups' means.
 
         The variance is that of all rows, since a small group can't tell its own.
@@ -108,23 +93,17 @@ class GroupMeans:
 
     def gap(self, means: Floats) -> Floats:
         """Return the largest of the attributes' gaps. Groups are on the last axis."""
-        return self.gaps(means).max(axis=-1, initial=0)
+        gaps = [np.ptp(means[..., own], axis=-1) for own in self.attributes]
+        return np.max(gaps, axis=0, initial=0)
 
-    def gaps(self, means: Floats) -> Floats:
-        """Return each attribute's gap, in the place of the groups."""
-        gaps = np.empty((*means.shape[:-1], len(self.attributes)))
-        for attribute, own in enumerate(self.attributes):
-            gaps[..., attribute] = np.ptp(means[..., own], axis=-1)
-        return gaps
-
-    def doubts(self, sizes: Floats) -> Floats:
+    def shrinkage(self, sizes: Floats) -> Floats:
         """Return the share of each group's deviation that is put down to chance.
 
         That is empirical Bayes: the more a group's error outweighs the real spread
         between its attribute's groups, the less of its deviation is believed.
         """
         # A large group is much of the mean that it is compared with.
-        noise = self.errors(sizes) ** 2 * (1 - self.shares)
+        noise = self.standard_errors(sizes) ** 2 * (1 - self.shares)
         excess = self.deviations(sizes) ** 2 - noise
         spread = np.zeros(len(noise))
         for own in self.attributes:
@@ -135,7 +114,7 @@ class GroupMeans:
 
     def chance_deviations(self, sizes: Floats) -> Floats:
         """Return the part of each group's deviation that is put down to chance."""
-        return self._centre(self.doubts(sizes) * self.deviations(sizes))
+        return self._centre(self.shrinkage(sizes) * self.deviations(sizes))
 
     def _centre(self, by_group: Floats) -> Floats:
         """Subtract each attribute's mean, in place."""

@@ -1,30 +1,29 @@
-"""Equal sizes by a learned offset for each row."""
+"""Equal sizes by a learned offset for each row, or, blind, for each of two labels."""
 
-from functools import partial
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.ranks import sort_into_spans
-from fair_mapie._core.rule import Rule
 from fair_mapie._core.transform import ROUNDING
-from fair_mapie._inputs import row_blocks
-from fair_mapie._inputs.blocks import row_slices
-from fair_mapie._typing import Bools, Floats, Ints
-from fair_mapie.conformity_scores import BaseScore
-from fair_mapie.partitions._equal_size.aims import Aim
-from fair_mapie.partitions._equal_size.curve import Curve, keep_rising, warp
-from fair_mapie.partitions._equal_size.features import (
-    KnownGroups,
-    Offsets,
-    RevealedGroups,
-)
+from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._typing import Floats, Ints
+from fair_mapie.partitions._equal_size.curves import Curve, SizeScale
+from fair_mapie.partitions._equal_size.features import KnownGroups, PredictedGroups
 from fair_mapie.partitions._equal_size.group_means import GroupMeans
-from fair_mapie.partitions._equal_size.scale import SizeScale, thresholds_by_group
-from fair_mapie.partitions._equal_size.solver import OffsetProblem, soft_sets
+from fair_mapie.partitions._equal_size.solver import (
+    Constraint,
+    OffsetProblem,
+    soft_sizes,
+)
 from fair_mapie.partitions._sampling import score_rows
+
+# The least distance between the thresholds of two levels, in log-odds.
+_LEVEL_SPACING = 1e-3
+# How far the band of deferred risks may move, in log-odds, from the least to the most.
+_SHIFTS = sorted(np.linspace(-2, 2, 41), key=abs)
+_EPSILON = np.finfo(np.float64).eps
 
 
 class SizeOffsets(SizeScale):
@@ -37,181 +36,183 @@ class SizeOffsets(SizeScale):
         self,
         calibration: Calibration,
         rows: Ints,
-        aims: list[Aim],
+        constraints: list[Constraint],
         *,
         blind: bool,
         max_gap: float,
     ) -> None:
         self._n_classes = len(calibration.classes)
-        self._blind = blind
-        self._score_curve, by_label = _learn_odds(calibration, rows)
+        scores = score_rows(calibration, rows)
+        self._score_curve = Curve.of_odds(scores)
+        odds = np.where(scores == -np.inf, -np.inf, self._score_curve(scores))
+        # The solver passes over these many times, and this layout halves its time.
+        odds = np.ascontiguousarray(odds.T, dtype=np.float32)
         true_odds = self._score_curve(calibration.scores[rows])
-        group_means = GroupMeans(calibration, rows)
+        means = GroupMeans(calibration, rows)
+        self._features = PredictedGroups() if blind else KnownGroups()
+        features = self._features.fit_transform(calibration, rows)
+        reliability = self._features.reliability
 
-        kind = RevealedGroups if blind else KnownGroups
-        self._offsets, as_if_new = _solve(
-            kind(calibration, rows), by_label, true_odds, group_means, aims, max_gap
-        )
-        offsets = np.empty((len(rows), len(aims)))
-        for part, proba in row_blocks(calibration.proba, rows, checked=True):
-            offsets[part] = self._offsets(proba, calibration.groups[rows[part]])
-        self._intercepts = np.array(
-            [
-                _find_intercept(aim, true_odds, by_label, own)
-                for aim, own in zip(aims, offsets.T, strict=True)
-            ]
-        )
-        thresholds = keep_rising(offsets + self._intercepts)
+        by_level = []
+        for constraint in constraints:
+            problem = OffsetProblem(
+                odds, true_odds, features, reliability, means, constraint
+            )
+            solution = problem.solve()
+            if max_gap > 0:
+                start = np.zeros_like(solution)
+                if not blind:
+                    start = constraint.equal_coverage(true_odds, len(solution))
+                solution = problem.stop_early(start, solution, max_gap)
+            by_level.append(solution)
+        coefficients = np.column_stack(by_level)
+        self._features.set_coefficients(coefficients)
+
+        proba = read_rows(calibration.proba, rows)
+        offsets = self._features.offsets(proba, calibration.groups[rows])
+        self._intercepts = [
+            constraint.intercept(true_odds - own, odds, own)
+            for constraint, own in zip(constraints, offsets.T, strict=True)
+        ]
+        thresholds = _keep_rising(offsets + self._intercepts)
         # Where each level lies on z.
         self._anchors = thresholds.mean(axis=0)
+        z = _warp(odds.T, thresholds, self._anchors)
+        self._z_curve = Curve.of_odds(z, calibration.weights_of(rows))
 
         if blind:
-            # Left-out features show the sizes that new rows would get.
-            as_if_new += self._anchors - as_if_new.mean(axis=0)
-            change = _sizes(by_label, as_if_new) - _sizes(by_label, thresholds)
-            self.optimism = _spread_over_all(change, group_means, calibration, aims)
-
-        # The odds aren't needed again, so z takes their place.
-        z = by_label.T
-        for part in row_slices(*z.shape):
-            z[part] = warp(z[part], thresholds[part], self._anchors)
-        self._z_curve = Curve.of_odds(z, calibration.weights_of(rows))
+            # The leave-one-out features show the sizes that new rows would get.
+            as_new = features @ coefficients
+            as_new += self._anchors - as_new.mean(axis=0)
+            changes = _sizes(odds, as_new) - _sizes(odds, thresholds)
+            by_group = np.zeros((len(calibration.group_keys), len(constraints)))
+            by_group[means.present] = means.of(changes) * len(rows) / len(calibration.y)
+            # A budget has one constraint for all levels.
+            _, of_level = np.unique(calibration.levels, return_inverse=True)
+            self.optimism = by_group.take(of_level, axis=1, mode="clip")
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
         odds = self._score_curve(scores)
-        return warp(odds, self._aimed_thresholds(proba, groups), self._anchors)
-
-    def apply_to_some(
-        self, scores: Floats, proba: Floats, groups: Ints, rows: Ints, labels: Ints
-    ) -> Floats:
-        odds = self._score_curve(scores[rows, labels, None])
-        aimed = self._aimed_thresholds(proba, groups)[rows]
-        return warp(odds, aimed, self._anchors)[:, 0]
-
-    def apply_to_true_labels(
-        self, calibration: Calibration, rows: Ints, groups: Ints
-    ) -> Floats:
-        scores = calibration.scores[rows, None]
-        z = np.empty(scores.shape)
-        for part, proba in row_blocks(calibration.proba, rows, checked=True):
-            z[part] = self.apply(scores[part], proba, groups[part])
-        return z[:, 0]
-
-    def select(
-        self,
-        proba: Floats,
-        groups: Ints,
-        score: BaseScore,
-        thresholds: Floats,
-        out: Bools,
-    ) -> None:
-        if thresholds.shape[2] > 1:
-            super().select(proba, groups, score, thresholds, out)
-            return
-        # Taking one threshold back to a score is faster than taking all scores to z.
-        by_row = self._to_scores(thresholds[:, :, 0].T, proba, groups)
-        score.select(proba, by_row.T[:, :, None], out)
+        return _warp(odds, self._learned_thresholds(proba, groups), self._anchors)
 
     def mean_sizes(self, z: Floats) -> Floats:
         return self._n_classes * expit(self._z_curve(z))
 
-    def summarize(
-        self, rule: Rule, calibration: Calibration, group_counts: Ints
-    ) -> tuple[list[Any], Ints, Floats]:
-        by_row = np.empty((len(calibration.y), len(rule.levels)))
-        for rows, proba in row_blocks(calibration.proba, checked=True):
-            groups = calibration.groups[rows]
-            z = rule.thresholds_for(proba, groups).max(axis=2).T
-            by_row[rows] = self._to_scores(z, proba, groups)
-
-        # A group without rows has no median, unless its sets are full anyway.
-        is_full = np.isposinf(thresholds_by_group(rule, calibration))
-        medians = np.where(is_full, np.inf, np.nan)
-        if self._blind:
-            medians[:] = _median(by_row)
-            return calibration.group_keys, group_counts, medians
-        for column in calibration.group_columns.T:
-            order, spans = sort_into_spans(column, len(medians))
-            for group, span in enumerate(spans):
-                if span.stop > span.start:
-                    medians[group] = _median(by_row[order[span]])
-        return calibration.group_keys, group_counts, medians
-
-    def _aimed_thresholds(self, proba: Floats, groups: Ints) -> Floats:
-        """Return each row's threshold at each level, in log-odds, as it was learned."""
-        return keep_rising(self._offsets(proba, groups) + self._intercepts)
-
-    def _to_scores(self, z: Floats, proba: Floats, groups: Ints) -> Floats:
+    def to_scores(self, z: Floats, proba: Floats, groups: Ints) -> Floats:
         """Return each row's largest scores within `z`, of shape (n or 1, n_levels)."""
-        aimed = self._aimed_thresholds(proba, groups)
-        # The inverse of `apply`.
-        return self._score_curve.invert(warp(z + ROUNDING, self._anchors, aimed))
+        learned = self._learned_thresholds(proba, groups)
+        return self._score_curve.invert(_warp(z + ROUNDING, self._anchors, learned))
+
+    def _learned_thresholds(self, proba: Floats, groups: Ints) -> Floats:
+        """Return each row's threshold at each level, in log-odds."""
+        return _keep_rising(self._features.offsets(proba, groups) + self._intercepts)
 
 
-def _learn_odds(calibration: Calibration, rows: Ints) -> tuple[Curve, Floats]:
-    """Return the curve from scores to log-odds, and the rows' log-odds by label."""
-    scores = score_rows(calibration, rows)
-    curve = Curve.of_odds(scores)
-    # The solver passes over these many times, and this layout halves its time.
-    by_label = np.empty(scores.T.shape, dtype=np.float32)
-    for label, own in enumerate(scores.T):
-        by_label[label] = np.where(own == -np.inf, -np.inf, curve(own))
-    return curve, by_label
+class LabelShifts(SizeScale):
+    """z is the log-odds against a label, shifted for each label, whatever the score.
+
+    This is the blind rule for two classes. Any other function of the one probability
+    could defer a small risk and accept a larger one. So all that can be chosen is where
+    the band of deferred risks lies.
+    """
+
+    def __init__(
+        self,
+        calibration: Calibration,
+        rows: Ints,
+        constraints: list[Constraint],
+        max_gap: float,
+    ) -> None:
+        odds = _odds_against(read_rows(calibration.proba, rows))
+        by_level = [
+            _best_band(odds, calibration, rows, constraint, max_gap)
+            for constraint in constraints
+        ]
+        # Each label's threshold at each level, and where that level lies on z.
+        self._learned = _keep_rising(np.transpose(by_level))
+        self._anchors = self._learned.mean(axis=0)
+        z = _warp(odds.T, self._learned, self._anchors).T
+        self._z_curve = Curve.of_odds(z, calibration.weights_of(rows))
+
+    def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
+        return _warp(_odds_against(proba).T, self._learned, self._anchors).T
+
+    def mean_sizes(self, z: Floats) -> Floats:
+        return 2 * expit(self._z_curve(z))
+
+    def to_scores(self, z: Floats) -> Floats:
+        """Return each label's largest 1 - p within `z`, of shape (1, n_levels)."""
+        return expit(_warp(z, self._anchors, self._learned))
 
 
-def _solve(
-    features: KnownGroups | RevealedGroups,
-    by_label: Floats,
-    true_odds: Floats,
-    group_means: GroupMeans,
-    aims: list[Aim],
+def _best_band(
+    odds: Floats,
+    calibration: Calibration,
+    rows: Ints,
+    constraint: Constraint,
     max_gap: float,
-) -> tuple[Offsets, Floats]:
-    """Return the offsets, and those of the learning rows by their `features.values`."""
-    weights = np.empty((features.values.shape[1], len(aims)))
-    for column, aim in enumerate(aims):
-        find_intercept = partial(_find_intercept, aim, true_odds, by_label)
-        problem = OffsetProblem(
-            by_label, features.values, features.reach, group_means, find_intercept
-        )
-        weights[:, column] = problem.solve()
-        if max_gap > 0:
-            unequalized = np.zeros(len(weights))
-            if isinstance(features, KnownGroups):
-                # The first features are then the groups' indicators.
-                for group, offset in aim.equal_coverage(true_odds).items():
-                    unequalized[group] = offset
-            equalized = weights[:, column]
-            weights[:, column] = problem.relax(equalized, unequalized, max_gap)
-    return features.combine(weights), features.values @ weights
-
-
-def _find_intercept(
-    aim: Aim, true_odds: Floats, by_label: Floats, offsets: Floats
-) -> float:
-    if aim.mean_size is not None:
-        # Only a budget reads all labels, which takes as long as the rest of a step.
-        by_label = by_label - offsets.astype(by_label.dtype)
-    return aim.intercept(true_odds - offsets, by_label)
-
-
-def _sizes(by_label: Floats, thresholds: Floats) -> Floats:
-    """Return the rows' sizes for thresholds of shape (n_rows, n_levels)."""
-    return np.column_stack([soft_sets(by_label, own).sizes for own in thresholds.T])
-
-
-def _spread_over_all(
-    change: Floats, group_means: GroupMeans, calibration: Calibration, aims: list[Aim]
 ) -> Floats:
-    """Turn changes in the learning rows' sizes into those of all rows' group means."""
-    by_group = np.zeros((len(calibration.group_keys), len(aims)))
-    by_group[group_means.present] = group_means.of(change)
-    by_group *= len(change) / len(calibration.y)
-    # A budget has one aim for all levels.
-    aim_of_level = np.searchsorted([aim.level for aim in aims], calibration.levels)
-    return by_group.T[aim_of_level.clip(max=len(aims) - 1)]
+    """Return the two labels' thresholds with the least typical size plus gap.
+
+    The gap alone would be smallest if nearly everyone were deferred.
+    """
+    y = calibration.y[rows]
+    true_odds = odds[np.arange(len(rows)), y]
+    true_odds[calibration.has_new_label(rows)] = np.inf
+    by_label = np.ascontiguousarray(odds.T)
+    means = GroupMeans(calibration, rows)
+
+    def try_shift(shift: float) -> tuple[Floats, Floats]:
+        """Return the labels' thresholds, and the rows' sizes."""
+        offsets = np.array([-shift, shift])
+        true = true_odds - offsets[y]
+        thresholds = offsets + constraint.intercept(true, by_label, offsets[:, None])
+        sizes = (by_label <= thresholds[:, None]).sum(axis=0, dtype=np.float64)
+        return thresholds, sizes if calibration.allow_empty else np.maximum(sizes, 1)
+
+    _, plain = try_shift(0)
+    chance = means.chance_deviations(plain)
+    typical_sizes, gaps = np.empty((2, len(_SHIFTS)))
+    for i, shift in enumerate(_SHIFTS):
+        _, sizes = try_shift(shift)
+        # The geometric mean, where an empty set counts as a full one.
+        typical_sizes[i] = 2 ** means.overall((sizes != 1).astype(np.float64))
+        gaps[i] = max(float(means.gap(means.of(sizes) - chance)), min(max_gap, 2))
+        # Among so many shifts, some narrow the gap by luck alone.
+        gaps[i] += means.standard_errors(sizes - plain).max(initial=0)
+    costs = typical_sizes + gaps
+    # The first shift is 0, and any other must narrow its gap.
+    costs[1:][gaps[1:] >= gaps[0]] = np.inf
+    return try_shift(_SHIFTS[costs.argmin()])[0]
 
 
-def _median(thresholds: Floats) -> Floats:
-    # One of the values, since the mean of -inf and inf is NaN.
-    return np.quantile(thresholds, 0.5, axis=0, method="higher")
+def _odds_against(proba: Floats) -> Floats:
+    return -logit(proba.clip(_EPSILON, 1 - _EPSILON))
+
+
+def _sizes(odds: Floats, thresholds: Floats) -> Floats:
+    """Return the rows' sizes for thresholds of shape (n_rows, n_levels)."""
+    return np.column_stack([soft_sizes(odds, own)[0] for own in thresholds.T])
+
+
+def _keep_rising(thresholds: Floats) -> Floats:
+    """Make thresholds of shape (n, n_levels) rise strictly with the level, in place."""
+    for lower, higher in pairwise(thresholds.T):
+        np.maximum(higher, lower + _LEVEL_SPACING, out=higher)
+    return thresholds
+
+
+def _warp(values: Floats, old: Floats, new: Floats) -> Floats:
+    """Move each row's rising knots from `old` to `new`, and its values with them.
+
+    With one knot, that is a shift. With one for each level, the stretches between them
+    are linear. Either way the map rises, so that sets nest across levels.
+    """
+    old, new = np.atleast_2d(old, new)
+    warped = values + (new[:, :1] - old[:, :1])
+    for i in range(old.shape[1] - 1):
+        old_width = old[:, [i + 1]] - old[:, [i]]
+        new_width = new[:, [i + 1]] - new[:, [i]]
+        progress = ((values - old[:, [i]]) / old_width).clip(0, 1)
+        warped += (new_width - old_width) * progress
+    return warped

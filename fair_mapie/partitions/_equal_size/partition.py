@@ -8,31 +8,27 @@ import numpy as np
 
 from fair_mapie._compat import Interval, StrOptions, check_parameters
 from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.ranks import rows_for_steady_threshold, rows_needed
+from fair_mapie._core.placement import Placement
+from fair_mapie._core.ranks import (
+    rows_for_steady_threshold,
+    rows_needed,
+    sort_into_spans,
+)
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target
+from fair_mapie._inputs import row_blocks
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._base import (
-    BasePartition,
-    show_thresholds,
-    use_group_thresholds,
-)
+from fair_mapie.partitions._base import BasePartition, overrides, show_thresholds
 from fair_mapie.partitions._budget import (
     MEAN_SIZE,
     Budget,
     check_no_folds,
     report_budget,
 )
-from fair_mapie.partitions._equal_size.aims import make_aims
-from fair_mapie.partitions._equal_size.curves import SizeCurves
-from fair_mapie.partitions._equal_size.offsets import SizeOffsets
-from fair_mapie.partitions._equal_size.remaining_gap import RemainingGap
-from fair_mapie.partitions._equal_size.scale import SizeScale
-from fair_mapie.partitions._equal_size.tiny_groups import (
-    TinyGroups,
-    without_tiny_groups,
-)
-from fair_mapie.partitions._equal_size.two_classes import LabelShifts
+from fair_mapie.partitions._equal_size.curves import SizeCurves, SizeScale
+from fair_mapie.partitions._equal_size.offsets import LabelShifts, SizeOffsets
+from fair_mapie.partitions._equal_size.remaining_gap import check_remaining_gap
+from fair_mapie.partitions._equal_size.solver import Constraint
 from fair_mapie.partitions._sampling import sample_at_random
 from fair_mapie.partitions._wording import AT_THE_BOUND
 
@@ -87,8 +83,10 @@ class EqualSetSize(BasePartition):
         has too few rows to tell.
     expected_gap_ : ndarray of shape (n_levels,)
         The gap in mean size to expect in a new batch as large as the calibration,
-        sampling error included. If most of the gap stays, or covering a group widens
-        it, :class:`~fair_mapie.exceptions.SizeGapWarning` is raised.
+        sampling error included. If most of the gap stays, if covering a group widens
+        it, or if no group gains, :class:`~fair_mapie.exceptions.SizeGapWarning` is
+        raised. With folds it is rougher: no row is new to all the models, so it can't
+        show how they disagree.
     coverage_bound_ : float
         With `mean_size`, an exact 95% lower bound on the coverage.
     thresholds_ : ndarray of shape (n_groups, n_levels)
@@ -150,8 +148,8 @@ class EqualSetSize(BasePartition):
         n_people = calibration.n_people
         if self._per_group:
             learning, setting = calibration.split(n_people // 2)
-            tiny = TinyGroups.among(calibration, learning)
-            return learning, np.sort(np.append(setting, tiny.kept_rows))
+            _, tiny_rows = find_tiny_groups(calibration, learning)
+            return learning, np.sort(np.append(setting, tiny_rows))
         # One pooled quantile needs fewer rows than the offsets of small groups do.
         to_spare = min(3 * n_people // 4, n_people - _ENOUGH_FOR_ONE_QUANTILE)
         return calibration.split(max(n_people // 2, to_spare))
@@ -159,18 +157,14 @@ class EqualSetSize(BasePartition):
     def learn(self, calibration: Calibration, rows: Ints) -> SizeScale:
         """Learn z, on which one threshold gives all groups one mean size."""
         if self._uses_curves(calibration):
-            scale: SizeScale = SizeCurves(calibration, rows)
-        elif self._per_group:
-            scale = self._learn_offsets(
-                calibration, without_tiny_groups(calibration, rows)
-            )
-            # With folds, all rows set the thresholds anyway.
-            if calibration.folds is None:
-                scale.tiny_groups = TinyGroups.among(calibration, rows)
-        else:
-            scale = self._learn_offsets(calibration, rows)
-        self._scale = scale
-        return scale
+            self._scale: SizeScale = SizeCurves(calibration, rows)
+            return self._scale
+        learning = without_tiny_groups(calibration, rows) if self._per_group else rows
+        self._scale = self._learn_offsets(calibration, learning)
+        # With folds, all rows set the thresholds anyway.
+        if self._per_group and calibration.folds is None:
+            self._scale.tiny_groups = find_tiny_groups(calibration, rows)
+        return self._scale
 
     def set_thresholds(
         self, table: ScoreTable, calibration: Calibration, rows: Ints
@@ -202,19 +196,18 @@ class EqualSetSize(BasePartition):
     def fit(self, calibration: Calibration) -> Self:
         super().fit(calibration)
         # The rule's thresholds are on z. Users get them as scores.
-        self.cells_, self.counts_, thresholds = self._scale.summarize(
-            self.rule_, calibration, self._group_counts
-        )
-        show_thresholds(self, thresholds)
-        if self._uses_curves(calibration) and type(self) is EqualSetSize:
-            # Here they are the whole rule, and far quicker to apply than the curves.
-            use_group_thresholds(self, thresholds)
+        show_thresholds(self, self._thresholds_as_scores(calibration))
+        if isinstance(self._scale, LabelShifts):
+            self.cells_ = calibration.classes
+            self.counts_ = np.bincount(calibration.y, minlength=2)
+        else:
+            self.cells_ = calibration.group_keys
+            self.counts_ = self._group_counts
         if self.mean_size is not None:
             self.coverage_bound_ = report_budget(self, self.mean_size)
-
-        gap = RemainingGap(self.rule_, calibration, self._scale.optimism)
-        self.expected_gap_ = gap.expected
-        gap.warn(self, self.max_gap, self._per_group)
+        self.expected_gap_ = check_remaining_gap(
+            self, calibration, self._scale.optimism, self.max_gap, self._per_group
+        )
         return self
 
     @property
@@ -229,17 +222,54 @@ class EqualSetSize(BasePartition):
         if len(rows) < 2:
             calibration, rows = _made_up_rows(calibration)
         rows = sample_at_random(calibration, rows)
-        must_cover = None
-        if self._per_group:
-            must_cover = np.arange(len(self.groups_))
-            if not self.blind:
-                must_cover = np.delete(must_cover, calibration.stand_ins)
-        aims = make_aims(calibration, rows, must_cover, self.mean_size)
+        constraints = self._constraints(calibration, rows)
         if self.blind and len(calibration.classes) == 2:
-            return LabelShifts(calibration, rows, aims, self.max_gap)
+            return LabelShifts(calibration, rows, constraints, self.max_gap)
         return SizeOffsets(
-            calibration, rows, aims, blind=self.blind, max_gap=self.max_gap
+            calibration, rows, constraints, blind=self.blind, max_gap=self.max_gap
         )
+
+    def _constraints(self, calibration: Calibration, rows: Ints) -> list[Constraint]:
+        """Return one for each distinct level, in rising order. A budget has one."""
+        members = _members(calibration, rows) if self._per_group else {}
+        if not self.blind:
+            for group in calibration.stand_ins:
+                members.pop(group, None)
+        levels = np.unique(calibration.levels)
+        if self.mean_size is not None:
+            levels = levels[:1]
+        weights = calibration.weights_of(rows)
+        return [Constraint(level, members, self.mean_size, weights) for level in levels]
+
+    def _thresholds_as_scores(self, calibration: Calibration) -> Floats:
+        """Return each group's thresholds, or the median of those of its rows."""
+        z = self._thresholds_by_group()
+        if isinstance(self._scale, LabelShifts):
+            return self._scale.to_scores(z.max(axis=0, keepdims=True))
+        if isinstance(self._scale, SizeCurves):
+            return self._scale.to_scores(z)
+
+        assert isinstance(self._scale, SizeOffsets)
+        by_row = np.empty((len(calibration.y), len(self.levels_)))
+        for rows, proba in row_blocks(calibration.proba, checked=True):
+            groups = calibration.groups[rows]
+            own = self.rule_.thresholds_for(proba, groups).max(axis=2).T
+            by_row[rows] = self._scale.to_scores(own, proba, groups)
+        if self.blind:
+            return np.tile(_median(by_row), (len(z), 1))
+        # A group without rows has no median, unless its sets are full anyway.
+        medians = np.where(np.isposinf(z), np.inf, np.nan)
+        for group, members in _members(calibration, np.arange(len(by_row))).items():
+            medians[group] = _median(by_row[members])
+        return medians
+
+    def _thresholds_by_group(self) -> Floats:
+        """Return each group's thresholds on z, of shape (n_groups, n_levels)."""
+        n_groups, n_classes = len(self.groups_), len(self.classes_)
+        # These cells don't depend on the probabilities, so any will do.
+        proba = np.broadcast_to(1 / n_classes, (n_groups, n_classes))
+        z = self.rule_.thresholds_for(proba, np.arange(n_groups)).max(axis=2)
+        return np.broadcast_to(z.T, (n_groups, len(self.levels_)))
 
     def _cells_that_set_the_size(self, calibration: Calibration, counts: Ints) -> Ints:
         """Return the cells whose needs set the common size, the same at all levels."""
@@ -257,9 +287,9 @@ class EqualSetSize(BasePartition):
 
     def _by_group(self, calibration: Calibration, rows: Ints) -> ScoreTable:
         """Tabulate the z of the true labels of `rows`, in their groups."""
-        groups = calibration.groups[rows]
-        z = self._scale.apply_to_true_labels(calibration, rows, groups)
-        return calibration.tabulate(rows, z, groups, len(self.groups_))
+        n_groups, name = len(self.groups_), type(self).__name__
+        placement = Placement(self._scale, _own_group, n_groups, self.blind, name)
+        return placement.tabulate(calibration, rows)
 
     def _mean_sizes(self, thresholds: Floats) -> Floats:
         return np.where(thresholds < np.inf, self._scale.mean_sizes(thresholds), np.inf)
@@ -269,7 +299,54 @@ class EqualSetSize(BasePartition):
 
     def _is_proved_across_folds(self) -> bool:
         # Only curves give sets that contain ByGroup's.
-        return type(self) is EqualSetSize and type(self._scale) is SizeCurves
+        steps = ["assign_cells", "learn", "set_thresholds"]
+        is_changed = overrides(self, steps, since="_is_proved_across_folds")
+        return isinstance(self._scale, SizeCurves) and not is_changed
+
+
+def find_tiny_groups(calibration: Calibration, rows: Ints) -> tuple[Ints, Ints]:
+    """Return the groups that have too few of the learning `rows`, and those rows.
+
+    Nothing is learned from them, so that all of a tiny group's rows set its threshold.
+    """
+    enough = rows_for_steady_threshold(calibration.levels.max())
+    is_tiny = calibration.count_by_group(rows) < enough
+    in_tiny = is_tiny[calibration.group_columns[rows]].any(axis=1)
+    return np.flatnonzero(is_tiny), rows[in_tiny]
+
+
+def without_tiny_groups(calibration: Calibration, rows: Ints) -> Ints:
+    """Drop the rows of tiny groups, until none of the groups that are left is tiny.
+
+    Without the repeats, which other groups count as tiny would depend on the rows that
+    were dropped first, and so would all that is learned.
+    """
+    while True:
+        _, dropped = find_tiny_groups(calibration, rows)
+        if not len(dropped):
+            return rows
+        if calibration.people is not None:
+            # A person's other rows resemble those, so they go too.
+            people = calibration.people
+            dropped = rows[np.isin(people[rows], people[dropped])]
+        rows = np.setdiff1d(rows, dropped, assume_unique=True)
+
+
+def _members(calibration: Calibration, rows: Ints) -> dict[int, Ints]:
+    """Return the positions in `rows` of each group that has any of them."""
+    groups = calibration.group_columns[rows]
+    order, spans = sort_into_spans(groups.ravel(), len(calibration.group_keys))
+    by_group = [order[span] // groups.shape[1] for span in spans]
+    return {group: own for group, own in enumerate(by_group) if len(own)}
+
+
+def _own_group(proba: Floats, groups: Ints) -> Ints:
+    return groups[:, None]
+
+
+def _median(thresholds: Floats) -> Floats:
+    # One of the values, since the mean of -inf and inf is NaN.
+    return np.quantile(thresholds, 0.5, axis=0, method="higher")
 
 
 def _made_up_rows(calibration: Calibration) -> tuple[Calibration, Ints]:

@@ -8,14 +8,14 @@ larger on the whole. And they can level them, so that easy rows get more labels 
 rows fewer. The loss holds both back, beside the groups' deviations.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
+from scipy.optimize import least_squares
 
 from fair_mapie._inputs.blocks import row_slices
-from fair_mapie._typing import Floats
+from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._equal_size.group_means import GroupMeans, to_dense
 
 # Over this many log-odds a label fades into the set, so that sizes have a slope.
@@ -23,153 +23,182 @@ _FADE = 0.3
 # The cost of the offsets' variance, which is what makes sets larger on the whole. In
 # simulations, a smaller one bought little more parity, and a larger one left gaps open.
 _RIDGE = 1e-3
-_MAX_STEPS = 8
-_MAX_HALVINGS = 5
-# A step that keeps more than this share of the loss is the last.
-_CONVERGED = 0.9
+# Overlapping groups take turns to reach their own quantile, this many times.
+_N_ROUNDS = 6
 
 
 @dataclass(frozen=True)
-class SoftSets:
-    """Each row's set size, and its derivative by the row's threshold."""
+class Constraint:
+    """A level of coverage or a mean size, which the learning rows' sets must reach.
 
-    sizes: Floats
-    slopes: Floats
+    It tells at what size to equalize, and carries no guarantee: other rows set the real
+    thresholds.
+    """
+
+    level: float
+    # The positions, among the learning rows, of each group that must be covered. If
+    # there is none, all rows are covered together.
+    members: dict[int, Ints]
+    mean_size: float | None
+    weights: Floats | None
+
+    def intercept(self, true: Floats, by_label: Floats, offsets: Floats) -> float:
+        """Return the lowest intercept that meets the constraint.
+
+        `true` holds the true labels' values, less their offsets. `by_label` holds all
+        labels' values with shape (n_classes, n_rows), to which `offsets` broadcast.
+        """
+        if self.mean_size is not None:
+            n_classes = len(by_label)
+            weights = None if self.weights is None else np.tile(self.weights, n_classes)
+            values = (by_label - offsets.astype(by_label.dtype)).ravel()
+            return _quantile(values, self.mean_size / n_classes, weights)
+        if not self.members:
+            return _quantile(true, self.level, self.weights)
+        return max(self._group_quantile(true, rows) for rows in self.members.values())
+
+    def equal_coverage(self, true: Floats, n_features: int) -> Floats:
+        """Return coefficients that cover all groups alike, if those come first."""
+        coefficients = np.zeros(n_features)
+        remaining = true.copy()
+        for _ in range(_N_ROUNDS):
+            for group, rows in self.members.items():
+                shift = self._group_quantile(remaining, rows)
+                coefficients[group] += shift
+                remaining[rows] -= shift
+        return coefficients
+
+    def _group_quantile(self, values: Floats, rows: Ints) -> float:
+        weights = None if self.weights is None else self.weights[rows]
+        return _quantile(values[rows], self.level, weights)
 
 
-def soft_sets(odds: Floats, thresholds: Floats) -> SoftSets:
-    """Return the sets for `odds` of shape (n_classes, n_rows)."""
-    sizes = np.empty(len(thresholds))
-    fading = np.empty(len(thresholds))
+def _quantile(values: Floats, share: float, weights: Floats | None) -> float:
+    """Return the lowest value with more than this share up to it, or 0 if infinite."""
+    if weights is None:
+        place = min(int(share * len(values)), len(values) - 1)
+        value = np.partition(values, place)[place]
+    else:
+        order = np.argsort(values)
+        running = weights[order].cumsum()
+        place = int(running.searchsorted(share * running[-1], side="right"))
+        value = values[order[min(place, len(values) - 1)]]
+    # Below the labels that are always in the set, there is nothing to find.
+    return float(value) if np.isfinite(value) else 0.0
+
+
+def soft_sizes(odds: Floats, thresholds: Floats) -> tuple[Floats, Floats]:
+    """Return each row's set size, and its derivative by the row's threshold.
+
+    `odds` has shape (n_classes, n_rows).
+    """
+    sizes, slopes = np.empty((2, len(thresholds)))
     for part in row_slices(*odds.T.shape):
-        inside = thresholds[part].astype(odds.dtype) - odds[:, part]
-        inside /= _FADE
-        inside += 0.5
-        inside.clip(0, 1, out=inside)
+        margins = thresholds[part].astype(odds.dtype) - odds[:, part]
+        inside = (margins / _FADE + 0.5).clip(0, 1)
         sizes[part] = inside.sum(axis=0)
-        # Only labels on their way in add to the slope. 6 x (1 - x) is a smooth stand-in
-        # for "x is between 0 and 1", with the same mean.
-        fading[part] = 6 * (sizes[part] - np.einsum("ij,ij->j", inside, inside))
-    return SoftSets(sizes, fading / _FADE)
+        # Only labels on their way in add to the slope. 6 x (1 - x) is a smooth form of
+        # "x is between 0 and 1", with the same mean.
+        slopes[part] = 6 * (inside * (1 - inside)).sum(axis=0) / _FADE
+    return sizes, slopes
 
 
 class OffsetProblem:
-    """A least-squares problem, at one level.
+    """A least-squares problem in the features' coefficients, at one level.
 
-    `odds` has shape (n_classes, n_rows), and `features` (n_rows, n_features). Those
-    may be sparse, so they are centred only in the results. `reach` scales each group's
-    part in the loss. `find_intercept` takes the rows' offsets.
+    `odds` has shape (n_classes, n_rows), and `true_odds` holds the true labels' own.
+    `features` has shape (n_rows, n_features). `reliability` scales each group's part in
+    the loss.
     """
 
     def __init__(
         self,
         odds: Floats,
-        features: Floats | sparse.csc_array,
-        reach: Floats,
-        group_means: GroupMeans,
-        find_intercept: Callable[[Floats], float],
+        true_odds: Floats,
+        features: Floats | sparse.csr_array,
+        reliability: Floats,
+        means: GroupMeans,
+        constraint: Constraint,
     ) -> None:
         self._odds = odds
+        self._true_odds = true_odds
+        self._means = means
+        self._constraint = constraint
+        # They may be sparse, so they are centred only in the results.
         self._features = features
-        self._group_means = group_means
-        self._find_intercept = find_intercept
         n_rows, n_features = features.shape
         self._centre = np.ones(n_rows) @ features / n_rows
-        products = to_dense(features.T @ features) / n_rows
-        self._penalty = _RIDGE * (products - np.outer(self._centre, self._centre))
-        self._plain = self._sets_for(np.zeros(n_features))
-        self._plain_levelling = self._levelling(self._plain)
+        covariance = to_dense(features.T @ features) / n_rows
+        covariance -= np.outer(self._centre, self._centre)
+        # An attribute's indicators add up to 1, so the covariance alone is singular.
+        covariance += 1e-9 * np.eye(n_features)
+        self._penalty = linalg.cholesky(_RIDGE * covariance)
+
+        plain, _ = self._sizes(np.zeros(n_features))
+        self._plain_levelling = self._levelling(plain)
         # Each group keeps the part of its deviation that is put down to chance, since
         # correcting that would open a gap on new rows.
-        self._goals = group_means.chance_deviations(self._plain.sizes)
+        self._goals = means.chance_deviations(plain)
 
         # A gap counts every group alike, while a large group's mean is better known.
         # The square root of its share lies between the two.
-        importance = np.sqrt(group_means.shares)
-        for own in group_means.attributes:
+        importance = np.sqrt(means.shares)
+        for own in means.attributes:
             importance[own] /= importance[own].sum()
-        importance *= reach[group_means.present]
+        importance *= reliability[means.present]
         # Deviations count relative to the mean size, as the levelling does.
-        mean_size = max(float(group_means.overall(self._plain.sizes)), 1)
-        self._scales = np.sqrt(importance) / mean_size
+        self._scales = np.sqrt(importance) / max(float(means.overall(plain)), 1)
 
     def solve(self) -> Floats:
-        """Return the features' weights, by Gauss-Newton steps from no offsets."""
-        weights: Floats = np.zeros(self._features.shape[1])
-        sets = self._plain
-        loss = self._loss(weights, sets)
-        for _ in range(_MAX_STEPS):
-            step = self._step(weights, sets)
-            better = self._shorten(step, weights, loss)
-            if better is None:
-                break
-            earlier_loss = loss
-            weights, sets, loss = better
-            if loss > _CONVERGED * earlier_loss:
-                break
-        return weights
+        """Return the coefficients that equalize the groups' mean sizes."""
+        start = np.zeros(len(self._centre))
+        # The loss is rough on a fine scale, so a step that gains under 10% is the last.
+        result = least_squares(
+            self._residuals, start, self._jacobian, x_scale="jac", ftol=0.1, max_nfev=12
+        )
+        return np.asarray(result.x)
 
-    def relax(self, weights: Floats, unequalized: Floats, max_gap: float) -> Floats:
-        """Go from `unequalized` towards `weights`, until the gap is allowed."""
+    def stop_early(self, start: Floats, end: Floats, max_gap: float) -> Floats:
+        """Go from `start` towards `end` in tenths, until the gap is allowed."""
         for share in np.linspace(0, 0.9, 10):
-            trial = unequalized + share * (weights - unequalized)
-            sizes = self._sets_for(trial).sizes
-            if self._group_means.gap(self._group_means.of(sizes)) <= max_gap:
-                return trial
-        return weights
+            coefficients = start + share * (end - start)
+            sizes, _ = self._sizes(coefficients)
+            if self._means.gap(self._means.of(sizes)) <= max_gap:
+                return coefficients
+        return end
 
-    def _sets_for(self, weights: Floats) -> SoftSets:
-        """Return the sets that these weights give, once they cover enough."""
-        offsets = self._features @ weights - self._centre @ weights
-        return soft_sets(self._odds, offsets + self._find_intercept(offsets))
+    def _sizes(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """Return the rows' sizes and slopes, once their sets meet the constraint."""
+        offsets = self._features @ coefficients - self._centre @ coefficients
+        true = self._true_odds - offsets
+        intercept = self._constraint.intercept(true, self._odds, offsets)
+        return soft_sizes(self._odds, offsets + intercept)
 
-    def _levelling(self, sets: SoftSets) -> float:
+    def _levelling(self, sizes: Floats) -> float:
         """Return the log of the typical size over the mean size: 0 if all are equal."""
-        mean = self._group_means.overall
-        sizes = np.maximum(sets.sizes, 1)
+        mean = self._means.overall
+        sizes = np.maximum(sizes, 1)
         return float(mean(np.log(sizes)) - np.log(mean(sizes)))
 
-    def _residuals(self, sets: SoftSets) -> Floats:
-        """Return each group's distance from its goal, and the added levelling."""
-        distances = self._group_means.deviations(sets.sizes) - self._goals
-        levelling = self._levelling(sets) - self._plain_levelling
-        return np.append(self._scales * distances, levelling)
+    def _residuals(self, coefficients: Floats) -> Floats:
+        """Return the groups' distances from their goals, the levelling and penalty."""
+        sizes, _ = self._sizes(coefficients)
+        distances = self._scales * (self._means.deviations(sizes) - self._goals)
+        levelling = self._levelling(sizes) - self._plain_levelling
+        return np.concatenate([distances, [levelling], self._penalty @ coefficients])
 
-    def _loss(self, weights: Floats, sets: SoftSets) -> float:
-        residuals = self._residuals(sets)
-        return float(residuals @ residuals + weights @ self._penalty @ weights)
-
-    def _step(self, weights: Floats, sets: SoftSets) -> Floats:
-        """Return the change of weights that would be best if sizes were linear."""
-        means = self._group_means
-        shares = means.row_shares
+    def _jacobian(self, coefficients: Floats) -> Floats:
+        sizes, slopes = self._sizes(coefficients)
+        means = self._means
         # The intercept moves against the offsets, so that the mean size about stays.
-        pull = shares * sets.slopes
-        drift = pull @ self._features / max(pull.sum(), 1e-18)
+        weighted_slopes = means.row_shares * slopes
+        drift = weighted_slopes @ self._features / max(weighted_slopes.sum(), 1e-18)
 
-        # A row's size changes with the weights by its slope times (features - drift).
-        by_group = means.scaled_deviations(self._features, sets.slopes)
-        by_group -= np.outer(means.deviations(sets.slopes), drift)
-        by_group *= self._scales[:, None]
-        sizes = np.maximum(sets.sizes, 1)
-        levelling_by_size = np.where(sizes > 1, 1 / sizes - 1 / (shares @ sizes), 0)
-        by_threshold = pull * levelling_by_size
-        by_levelling = by_threshold @ self._features - by_threshold.sum() * drift
-        jacobian = np.vstack([by_group, by_levelling])
-
-        curvature = jacobian.T @ jacobian + self._penalty
-        gradient = jacobian.T @ self._residuals(sets) + self._penalty @ weights
-        # An attribute's indicators add up to 1, so the curvature is singular.
-        return -np.linalg.lstsq(curvature, gradient, rcond=1e-10)[0]
-
-    def _shorten(
-        self, step: Floats, weights: Floats, loss: float
-    ) -> tuple[Floats, SoftSets, float] | None:
-        """Halve the step until the loss falls. Return where it ends, if it does."""
-        for halvings in range(_MAX_HALVINGS):
-            trial = weights + step / 2**halvings
-            sets = self._sets_for(trial)
-            trial_loss = self._loss(trial, sets)
-            if trial_loss < loss:
-                return trial, sets, trial_loss
-        return None
+        # A row's size changes by its slope times (features - drift).
+        by_group = means.deviations(self._features * slopes[:, None])
+        by_group -= np.outer(means.deviations(slopes), drift)
+        sizes = np.maximum(sizes, 1)
+        by_size = np.where(sizes > 1, 1 / sizes - 1 / means.overall(sizes), 0)
+        by_threshold = weighted_slopes * by_size
+        levelling = by_threshold @ self._features - by_threshold.sum() * drift
+        return np.vstack([self._scales[:, None] * by_group, levelling, self._penalty])
