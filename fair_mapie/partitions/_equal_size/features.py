@@ -36,7 +36,8 @@ class KnownGroups:
         difficulty = _difficulty(np.sqrt(read_rows(calibration.proba, rows)))
         centred = sparse.csr_array(difficulty - difficulty.mean())
         self.reliability = np.ones(n_groups)
-        return sparse.hstack([indicators, centred], format="csr")
+        # In SciPy 1.11, `hstack` gives a matrix, whose `*` is another product.
+        return sparse.csr_array(sparse.hstack([indicators, centred]))
 
     def set_coefficients(self, coefficients: Floats) -> None:
         """Take the solver's result, of shape (n_features, n_levels)."""
