@@ -108,7 +108,7 @@ def test_one_warning_names_it():
     ("label", "message"),
     [
         ("very good", "letter case"),
-        ("Very good ", "outer spaces"),
+        ("Very good ", "spaces or a final full stop"),
         ("Very_good", "marks between words"),
         ("Very  good", "spaces"),
         ("Very.good", "marks between words"),

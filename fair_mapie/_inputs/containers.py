@@ -5,7 +5,7 @@ library's frames and columns are read through narwhals.
 """
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -18,6 +18,8 @@ from fair_mapie._compat import safe_indexing
 from fair_mapie._typing import Data, Ints
 
 _READ_DIRECTLY = (np.ndarray, list, tuple, pd.DataFrame, pd.Series)
+# A longer list of Series holds rows, as from `iterrows`, or time series.
+MAX_LISTED_COLUMNS = 32
 
 
 def _wrap(data: Data) -> Data:
@@ -26,11 +28,10 @@ def _wrap(data: Data) -> Data:
         return data
     # narwhals knows only the chunked forms of Arrow's containers.
     arrow = nw.dependencies.get_pyarrow()
-    if arrow is not None:
-        if isinstance(data, arrow.Array):
-            data = arrow.chunked_array([data])
-        elif isinstance(data, arrow.RecordBatch):
-            data = arrow.table(data)
+    if arrow is not None and isinstance(data, arrow.Array):
+        data = arrow.chunked_array([data])
+    if arrow is not None and isinstance(data, arrow.RecordBatch):
+        data = arrow.table(data)
     return nw.from_native(data, allow_series=True, pass_through=True)
 
 
@@ -61,39 +62,56 @@ def as_array(data: Data, name: str, *, mixed: bool = True) -> np.ndarray[Any, An
     With `mixed`, a list's items keep their types: NumPy would turn NaN beside text
     into text.
     """
-    # Not `isinstance`: a masked array and a matrix are subclasses that need converting.
-    if type(data) is np.ndarray:
-        return data
+    # A masked array is a subclass of ndarray, and would lose its mask here.
+    if type(data) is np.ndarray or isinstance(data, pd.DataFrame | pd.Series):
+        return np.asarray(data)
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        return _with_none(data.data, is_missing=data.mask)
+        return np.where(data.mask, np.array(None), data.data)
+    # Nobody has a tensor without having imported torch, which is slow to import.
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
     if isinstance(data, list | tuple):
-        if data and _is_tensor(data[0]):
+        if data and isinstance(data[0], tensor):
             return np.array([as_array(item, name) for item in data])
         return np.asarray(data, dtype=object if mixed else None)
 
     check_in_memory(data, name)
     data = _wrap(data)
     if isinstance(data, nw.DataFrame):
-        columns = [as_array(column, name) for column in data.iter_columns()]
-        return np.array(columns).T
+        return np.array([as_array(column, name) for column in data.iter_columns()]).T
     if isinstance(data, nw.Series):
-        values = data.to_numpy()
         if data.null_count() == 0:
-            return values
+            return data.to_numpy()
         # Arrow's own conversion gives a null the value of some category.
-        return _with_none(values, is_missing=data.is_null().to_numpy())
-    if _is_tensor(data):
+        return np.where(data.is_null().to_numpy(), np.array(None), data.to_numpy())
+    if isinstance(data, tensor):
         if "bfloat" in str(data.dtype):  # NumPy has no such type.
             data = data.float()
         return data.numpy(force=True)
-    if sparse.issparse(data):
-        return data.toarray()
-    return np.asarray(data)
+    return data.toarray() if sparse.issparse(data) else np.asarray(data)
 
 
-def _with_none(values: Data, is_missing: Data) -> np.ndarray[Any, Any]:
-    """Return the values as objects, with None for those that are missing."""
-    return np.where(is_missing, np.array(None), values)
+def only_column(data: Data) -> Data:
+    """Return a column, or a frame's only one, in the form that shows its type."""
+    data = _wrap(data)
+    if isinstance(data, pd.DataFrame) and data.shape[1] == 1:
+        data = data.iloc[:, 0]
+    if isinstance(data, nw.DataFrame) and data.shape[1] == 1:
+        data = data[:, 0]
+    # Such a pandas column shows its categories and nulls only as an Arrow array.
+    if isinstance(getattr(data, "dtype", None), pd.ArrowDtype):
+        data = _wrap(nw.dependencies.get_pyarrow().array(data))
+    return data
+
+
+def text_as_categories(column: Data) -> Data:
+    """Let polars or Arrow code its text, six times as fast as its objects are coded."""
+    texts = column.drop_nulls().unique().to_list()
+    # Arrow's categories can be of any type, and only text survives the cast below.
+    if set(map(type, texts)) != {str}:
+        return column
+    column = column.cast(nw.String)
+    codes = column.replace_strict(texts, list(range(len(texts))), return_dtype=nw.Int64)
+    return pd.Categorical.from_codes(codes.fill_null(-1).to_numpy(), texts)
 
 
 def list_values(column: Data) -> list[Any]:
@@ -102,37 +120,27 @@ def list_values(column: Data) -> list[Any]:
     return column.to_list() if isinstance(column, nw.Series) else list(column)
 
 
-def _is_tensor(data: Data) -> bool:
-    # Nobody has a tensor without having imported torch, which is slow to import.
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(data, torch.Tensor)
-
-
 def is_column(data: Data) -> bool:
     """Tell whether `data` is a frame library's column."""
     return isinstance(_wrap(data), pd.Series | pd.Index | pd.Categorical | nw.Series)
 
 
-def column_name(data: Data) -> Hashable:
-    """Return the name of a frame library's column, or None."""
-    data = _wrap(data)
-    if isinstance(data, nw.Series):
-        return data.name or None  # polars names an unnamed column "".
-    return data.name if isinstance(data, pd.Series | pd.Index) else None
+def is_list_of_columns(data: Data) -> bool:
+    """Tell a list of Series from other lists, which hold rows."""
+    if not isinstance(data, list | tuple) or not 0 < len(data) <= MAX_LISTED_COLUMNS:
+        return False
+    return all(is_column(item) or is_lazy(item) for item in data)
 
 
 def column_names(data: Data) -> list[Any] | None:
     """Return the names of a frame's columns, or None if it is no frame or has none."""
     data = _wrap(data)
-    if not isinstance(data, pd.DataFrame | nw.DataFrame) or _is_unnamed(data.columns):
+    if not isinstance(data, pd.DataFrame | nw.DataFrame):
         return None
-    return list(data.columns)
-
-
-def _is_unnamed(columns: Data) -> bool:
-    """Tell whether these are the numbers that pandas gives to unnamed columns."""
-    is_range = isinstance(columns, pd.RangeIndex)
-    return is_range and columns.start == 0 and columns.step == 1
+    names = data.columns
+    if isinstance(names, pd.RangeIndex) and names.start == 0 and names.step == 1:
+        return None  # pandas numbers the columns that have no names.
+    return list(names)
 
 
 def frame_columns(data: Data) -> list[tuple[Hashable, Data]] | None:
@@ -142,9 +150,7 @@ def frame_columns(data: Data) -> list[tuple[Hashable, Data]] | None:
         data = data.to_frame(index=False, allow_duplicates=True)
     if isinstance(data, nw.DataFrame):
         return [(column.name, column.to_native()) for column in data.iter_columns()]
-    if isinstance(data, pd.DataFrame):
-        return list(data.items())
-    return None
+    return list(data.items()) if isinstance(data, pd.DataFrame) else None
 
 
 def take_columns(frame: Data, positions: list[int]) -> Data:
@@ -153,28 +159,6 @@ def take_columns(frame: Data, positions: list[int]) -> Data:
     if isinstance(frame, nw.DataFrame):
         return frame[:, positions].to_native()
     return frame.iloc[:, positions]
-
-
-def only_column(data: Data) -> Data:
-    """Return the column of a frame that has just one, and all else as it is."""
-    frame = _wrap(data)
-    if isinstance(frame, pd.DataFrame) and frame.shape[1] == 1:
-        return frame.iloc[:, 0]
-    if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1:
-        return frame[:, 0].to_native()
-    return data
-
-
-def first_value(data: Data) -> Any:
-    """Return the first value of a list or of one column. For all else, None."""
-    if isinstance(data, np.ndarray):
-        return data[0] if data.ndim == 1 and len(data) > 0 else None
-    column = _wrap(only_column(data))
-    if not isinstance(column, list | tuple | pd.Series | nw.Series) or len(column) == 0:
-        return None
-    if isinstance(column, nw.Series):
-        return column.head(1).to_list()[0]
-    return column.iloc[0] if isinstance(column, pd.Series) else column[0]
 
 
 def take_rows(X: Data, rows: Ints) -> Data:
@@ -189,62 +173,56 @@ def take_rows(X: Data, rows: Ints) -> Data:
     return safe_indexing(X, rows)
 
 
-def native_codes(values: Data) -> tuple[Ints, np.ndarray[Any, Any]] | None:
-    """Let a library code its own text or categories, far faster than their objects.
-
-    Return each row's position among the values that occur, or -1 if it is missing,
-    and those values. Return None for any other column.
-    """
-    column = _typed_column(values)
-    dtype = getattr(column, "dtype", None)
-    if isinstance(dtype, pd.CategoricalDtype | pd.StringDtype):
-        codes, uniques = pd.factorize(column)
-        return codes, np.asarray(uniques, dtype=object)
-    if not isinstance(dtype, nw.String | nw.Categorical | nw.Enum):
-        return None
-
-    uniques = column.drop_nulls().unique().to_list()
-    # Arrow's categories can be of any type, and only text survives the cast below.
-    if not uniques or not all(isinstance(value, str) for value in uniques):
-        return None
-    positions = list(range(len(uniques)))
-    texts = column.cast(nw.String)
-    codes = texts.replace_strict(uniques, positions, return_dtype=nw.Int64)
-    return codes.fill_null(-1).to_numpy(), np.array(uniques, dtype=object)
-
-
 def is_categorical(values: Data) -> bool:
     """Tell whether a column's type lists its possible values."""
-    dtype = getattr(_typed_column(values), "dtype", None)
+    dtype = getattr(only_column(values), "dtype", None)
     return isinstance(dtype, pd.CategoricalDtype | nw.Categorical | nw.Enum)
 
 
 def category_order(values: Data) -> list[Any] | None:
     """Return the categories of an ordered categorical column, used or not."""
-    column = _typed_column(values)
+    column = only_column(values)
     dtype = getattr(column, "dtype", None)
     if isinstance(dtype, pd.CategoricalDtype):
         return dtype.categories.tolist() if dtype.ordered else None
     if isinstance(dtype, nw.Enum):
         return list(dtype.categories)
     # The order of a polars Categorical is only that in which its values turned up.
-    if (
-        isinstance(dtype, nw.Categorical)
-        and not column.implementation.is_polars()
-        and nw.is_ordered_categorical(column)
-    ):
-        return column.cat.get_categories().to_list()
-    return None
+    if not isinstance(dtype, nw.Categorical) or column.implementation.is_polars():
+        return None
+    is_ordered = nw.is_ordered_categorical(column)
+    return column.cat.get_categories().to_list() if is_ordered else None
 
 
-def _typed_column(values: Data) -> Data:
-    """Return the column, or a frame's only one, in the form that shows its type."""
-    if isinstance(values, np.ndarray):
-        return values
-    columns = frame_columns(values)
-    if columns is not None and len(columns) == 1:
-        _, values = columns[0]
-    # Such a pandas column shows its text or categories only as an Arrow array.
-    if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
-        values = nw.dependencies.get_pyarrow().array(values)
-    return _wrap(values)
+def first_value(data: Data) -> Any:
+    """Return the first value of a list or of one column. For all else, None."""
+    if isinstance(data, np.ndarray):
+        return data[0] if data.ndim == 1 and len(data) > 0 else None
+    column = only_column(data)
+    if isinstance(column, pd.Series | nw.Series):
+        column = list_values(column.head(1))
+    return column[0] if isinstance(column, list | tuple) and column else None
+
+
+def is_record(value: object) -> bool:
+    """Tell whether a row is a dict, as from JSON, or a row of `iterrows`."""
+    if isinstance(value, pd.Series):
+        return value.index.inferred_type == "string"
+    return isinstance(value, Mapping)
+
+
+def read_records(data: Data, name: str) -> pd.DataFrame:
+    """Return a column for each key. Where a record lacks the key, it is missing."""
+    records = []
+    for row, record in enumerate(list_values(only_column(data))):
+        if not is_record(record):
+            raise ValueError(
+                f"{name} holds a dict in row 0, but {record!r} in row {row}. Give "
+                "each row a dict."
+            )
+        records.append(dict(record))
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    frame = pd.DataFrame([[record.get(key) for key in keys] for record in records])
+    # As objects, the keys 0, 1 and 2 aren't taken for the numbers of unnamed columns.
+    frame.columns = pd.Index(keys, dtype=object, tupleize_cols=False)
+    return frame

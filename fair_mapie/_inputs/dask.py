@@ -21,8 +21,6 @@ import pandas as pd
 from fair_mapie._inputs.containers import is_lazy
 from fair_mapie._typing import Bools, Data
 
-__all__ = ["compute_partitions", "is_lazy", "map_masks"]
-
 T = TypeVar("T")
 Graph: TypeAlias = dict[Any, Any]
 
@@ -80,12 +78,21 @@ def _tasks(
     keys: dict[str, list[Any]] = {}
     for name, data in inputs.items():
         if is_lazy(data):
-            data = _whole_rows(data)
+            if hasattr(data, "chunks"):
+                # An array's chunks must hold whole rows, as a frame's partitions do.
+                one_chunk = dict.fromkeys(range(1, data.ndim), -1)
+                data = data.rechunk(one_chunk, method="tasks")
             graph.update(data.__dask_graph__())
             keys[name] = list(flatten(data.__dask_keys__()))
         elif data is not None:
             keys[name] = []  # It has no partitions, and is refused below.
-    _check_same_partitions(keys)
+    counts = {name: len(keys[name]) for name in keys}
+    if len(set(counts.values())) > 1:
+        raise ValueError(
+            "With Dask, every input must be a Dask collection with the same "
+            f"partitions; got these numbers of partitions: {counts}. Take them from "
+            "one DataFrame."
+        )
     _check_same_shuffles(graph, keys)
 
     # Under a key of its own, a fitted model travels to each worker once.
@@ -97,45 +104,20 @@ def _tasks(
     return graph, tasks
 
 
-def _check_same_partitions(keys: dict[str, list[Any]]) -> None:
-    counts = {name: len(keys[name]) for name in keys}
-    if len(set(counts.values())) > 1:
-        raise ValueError(
-            "With Dask, every input must be a Dask collection with the same "
-            f"partitions; got these numbers of partitions: {counts}. Take them from "
-            "one DataFrame."
-        )
-
-
-def _whole_rows(data: Data) -> Data:
-    """Join an array's chunks along all axes but the first. A frame has whole rows."""
-    if not hasattr(data, "chunks"):
-        return data
-    one_chunk = dict.fromkeys(range(1, data.ndim), -1)
-    return data.rechunk(one_chunk, method="tasks")
-
-
 def _call(names: list[str], function: Callable[..., T], *parts: Data) -> T:
     """Call `function` on one partition of each input, once they are computed."""
     partition = dict(zip(names, parts, strict=True))
-    for name_a, name_b in combinations(partition, 2):
-        if not _same_rows(partition[name_a], partition[name_b]):
+    for (name_a, a), (name_b, b) in combinations(partition.items(), 2):
+        are_pandas = all(isinstance(part, pd.Series | pd.DataFrame) for part in (a, b))
+        # Stricter than in memory: a key that one lacks may be in another partition.
+        keys_differ = are_pandas and len(a) > 0 and not a.index.equals(b.index)
+        if len(a) != len(b) or keys_differ:
             raise ValueError(
                 f"The partitions of {name_a} and {name_b} hold different rows, or "
                 "the same rows in different orders, so matching rows by position "
                 "would pair the wrong people. Take them from one DataFrame."
             )
     return function(**partition)
-
-
-def _same_rows(a: Data, b: Data) -> bool:
-    if len(a) != len(b):
-        return False
-    have_indexes = all(isinstance(part, pd.Series | pd.DataFrame) for part in (a, b))
-    if len(a) == 0 or not have_indexes:
-        return True
-    # Stricter than in memory: a key that one lacks may be in another partition.
-    return a.index.equals(b.index)
 
 
 def _check_same_shuffles(graph: Graph, keys: dict[str, list[Any]]) -> None:

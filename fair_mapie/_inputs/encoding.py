@@ -1,53 +1,32 @@
-"""From users' sensitive features to `Groups`."""
+"""From users' sensitive features, or those columns of X, to `Groups`."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from fair_mapie._inputs.columns import (
-    check_aligned,
-    factorize,
-    factorize_with_missing,
-    is_list_of_columns,
-)
-from fair_mapie._inputs.containers import (
-    as_array,
-    category_order,
-    column_name,
-    frame_columns,
-    is_categorical,
-    is_column,
-)
-from fair_mapie._inputs.groups import Groups, in_order, missing_last
-from fair_mapie._inputs.nested import holds_records, read_records
-from fair_mapie._inputs.spelling import check_spellings
-from fair_mapie._typing import Data, Ints
+from fair_mapie._compat import count_rows, safe_indexing
+from fair_mapie._inputs import columns, containers
+from fair_mapie._inputs.groups import Groups, order_keys
+from fair_mapie._inputs.labels import describe_missing_texts
+from fair_mapie._typing import Data
 
+# The types of pandas columns that can hold a record in each row.
+_MAY_NEST = (np.dtypes.ObjectDType, pd.ArrowDtype)
 MAX_FLOAT_CODES = 20
 # Fewer rows can't show whether their floats are codes.
 MIN_ROWS_TO_JUDGE = 10
-# An empty cell as Arrow reads it, and what NumPy, polars and pandas cast to text.
-_MISSING_AS_TEXT = ("", "nan", "NaN", "<NA>")
 _NO_ESTIMATES = (
     "Estimated probabilities of each group, as from BISG, aren't supported: rounding "
     "them to a group biases the gaps. Use rows whose group is known."
 )
 _ADVICE_ON_LISTS = (
     "If a person can be in several groups, such as races, pass a Boolean column for "
-    "each group, with intersect=False. Estimated probabilities of each group, as from "
-    "BISG, aren't supported."
+    f"each group, with intersect=False. {_NO_ESTIMATES}"
 )
-
-
-def check_groups_given(sensitive_features: Data) -> None:
-    """Refuse nothing, or a column's name, in the place of the groups."""
-    if sensitive_features is None or isinstance(sensitive_features, str):
-        raise ValueError(
-            "sensitive_features must hold each row's group; got "
-            f"{sensitive_features!r}. To name columns of X, use sensitive_columns."
-        )
 
 
 def encode_groups(
@@ -63,175 +42,175 @@ def encode_groups(
     """
     if isinstance(features, Groups):
         return features
-    check_groups_given(features)
-    check_aligned(**{name: features})
-    columns = _split_columns(features, name)
-    if not columns:
-        raise ValueError(f"{name} has no columns: pass each row's group.")
-
-    places = [
-        name if heading is None else f"{name} column {heading!r}"
-        for heading, _ in columns
-    ]
-    coded = [
-        _encode_column(column, where, n_rows, allow_missing)
-        for (_, column), where in zip(columns, places, strict=True)
-    ]
-    if _are_probabilities(coded, n_rows):
+    if features is None or isinstance(features, str):
         raise ValueError(
-            f"The columns of {name} add up like probabilities. {_NO_ESTIMATES}"
+            f"{name} must hold each row's group; got {features!r}. To name columns of "
+            "X, use sensitive_columns."
         )
+    # One typed column, the usual case, can't hold records or be misaligned.
+    if isinstance(features, pd.Series) and not isinstance(features.dtype, _MAY_NEST):
+        return _encode_column(features, features.name, name, n_rows, allow_missing)
 
-    encoded = []
-    orders = {}
-    for (heading, column), where, (codes, keys) in zip(
-        columns, places, coded, strict=True
-    ):
-        if not is_categorical(column):
-            _check_discrete(keys, int(np.count_nonzero(codes >= 0)), where)
-        check_spellings(keys, where, fold_case=True)
-        order = category_order(column)
-        if order:
-            orders[heading] = order
-        codes, keys = missing_last(codes, keys)
-        encoded.append(in_order(codes, keys, order))
-
-    if len(encoded) == 1:
-        codes, keys = encoded[0]
-    else:
-        codes, keys = _intersect(encoded, name)
-    headings = tuple(heading for heading, _ in columns)
-    return Groups(codes, keys, headings, orders)
-
-
-def _intersect(
-    columns: list[tuple[Ints, list[Any]]], name: str
-) -> tuple[Ints, list[Any]]:
-    """Return the codes and keys of the combinations that occur, from each column's."""
-    codes, first_values = columns[0]
-    keys: list[tuple[Any, ...]] = [(value,) for value in first_values]
-    # Renumbered after each column, the codes stay below the number of rows. The
-    # product of all the columns' numbers of values could overflow.
-    for column_codes, values in columns[1:]:
-        n_values = len(values)
-        codes, pairs = factorize(codes * n_values + column_codes, name)
-        keys = [(*keys[pair // n_values], values[pair % n_values]) for pair in pairs]
-    return codes, keys
+    columns.check_aligned(**{name: features})
+    attributes = []
+    n_with_fractions = 0
+    for heading, column in _split_columns(features, name):
+        attribute = _encode_column(column, heading, name, n_rows, allow_missing)
+        attributes.append(attribute)
+        if _has_fractions(attribute.keys) and not containers.is_categorical(column):
+            n_with_fractions += 1
+    if not attributes:
+        raise ValueError(f"{name} has no columns: pass each row's group.")
+    if n_with_fractions > 1:
+        raise ValueError(
+            f"Several columns of {name} hold fractions, like probabilities. "
+            f"{_NO_ESTIMATES} If these are codes, cast them to text or categories."
+        )
+    return attributes[0] if len(attributes) == 1 else _intersect(attributes)
 
 
 def _split_columns(features: Data, name: str) -> list[tuple[Hashable, Data]]:
     """Return the heading and the values of each column."""
     if isinstance(features, Mapping):
         return list(features.items())
-    if holds_records(features) and not is_list_of_columns(features):
-        features = read_records(features, name)
-    columns = frame_columns(features)
-    if columns is not None:
-        return columns
-    if is_column(features):
-        return [(column_name(features), features)]
-    if is_list_of_columns(features):
-        return _name_listed_columns(features)
-    table = as_array(features, name)
+    if containers.is_list_of_columns(features):
+        # polars names an unnamed column "".
+        names = [getattr(column, "name", None) for column in features]
+        names = [None if name == "" else name for name in names]
+        are_distinct = None not in names and len(set(names)) == len(names)
+        if len(features) == 1 or are_distinct:
+            return list(zip(names, features, strict=True))
+        return list(enumerate(features))
+    if containers.is_record(containers.first_value(features)):
+        features = containers.read_records(features, name)
+    if (named := containers.frame_columns(features)) is not None:
+        return named
+    if containers.is_column(features):
+        return _split_columns([features], name)
+    table = containers.as_array(features, name)
     if table.ndim == 2 and table.shape[1] != 1:
         return list(enumerate(table.T))
     return [(None, table)]
 
 
-def _name_listed_columns(columns: Data) -> list[tuple[Hashable, Data]]:
-    """Use the columns' own names if those tell them apart, or else their positions."""
-    names = [column_name(column) for column in columns]
-    are_distinct = None not in names and len(set(names)) == len(names)
-    if len(columns) == 1 or are_distinct:
-        return list(zip(names, columns, strict=True))
-    return list(enumerate(columns))
-
-
 def _encode_column(
-    values: Data, where: str, n_rows: int, allow_missing: bool
-) -> tuple[Ints, list[Any]]:
-    codes, keys = factorize_with_missing(values, where, _ADVICE_ON_LISTS)
+    column: Data, heading: Hashable, name: str, n_rows: int, allow_missing: bool
+) -> Groups:
+    """Encode one attribute."""
+    where = name if heading is None else f"{name} column {heading!r}"
+    codes, keys = columns.factorize(
+        column, where, allow_missing=True, advice=_ADVICE_ON_LISTS
+    )
     if len(codes) != n_rows:
         raise ValueError(
             f"{where} has {len(codes)} rows, but the data has {n_rows}. Pass one "
             "group for each row. (In a search, pass several columns as a DataFrame: "
             "scikit-learn doesn't split a dict into folds.)"
         )
-    if allow_missing:
-        codes, keys = _without_disguised_missing(codes, keys)
-    n_missing = np.count_nonzero(codes < 0)
-    if n_missing == 0:
-        return codes, keys
-    if not allow_missing:
+    missing_texts = list(filter(columns.is_missing_text, keys))
+    if missing_texts:
+        codes, keys = columns.drop_values(codes, keys, missing_texts)
+    n_missing = int(np.count_nonzero(codes < 0))
+    if n_missing and not allow_missing:
         raise ValueError(
             f"{where} has {n_missing} missing value(s), and here every row needs one. "
-            "Keep the rows that have it."
+            f"Keep the rows that have it.{describe_missing_texts(missing_texts)}"
         )
     # To make room for NaN, most libraries turn integers into floats.
-    if all(isinstance(key, float) and key.is_integer() for key in keys):
+    if n_missing and all(isinstance(key, float) and key.is_integer() for key in keys):
         keys = [int(key) for key in keys]
-    return codes, keys
+    if float in map(type, keys) and not containers.is_categorical(column):
+        _check_discrete(keys, n_rows - n_missing, where)
+    columns.check_spellings(keys, where, fold_case=True)
+
+    order = containers.category_order(column)
+    if order or n_missing:
+        codes, keys = order_keys(codes, keys, order)
+    orders = {heading: order} if order else {}
+    return Groups(codes, keys, (heading,), orders, tuple(missing_texts))
 
 
-def _without_disguised_missing(codes: Ints, keys: list[Any]) -> tuple[Ints, list[Any]]:
-    """Give the code -1 to values that were missing before a library converted them."""
-    kept = [code for code, key in enumerate(keys) if not _stands_for_missing(key)]
-    if len(kept) == len(keys):
-        return codes, keys
-    # One more, so that -1 stays -1.
-    new_codes = np.full(len(keys) + 1, -1)
-    new_codes[kept] = np.arange(len(kept))
-    return new_codes[codes], [keys[code] for code in kept]
-
-
-def _stands_for_missing(key: Any) -> bool:
-    if isinstance(key, tuple):
-        return any(pd.isna(part) is True or _stands_for_missing(part) for part in key)
-    return isinstance(key, str) and key.strip() in _MISSING_AS_TEXT
-
-
-def _are_probabilities(columns: list[tuple[Ints, list[Any]]], n_rows: int) -> bool:
-    """Tell whether the columns of fractions add up to 1, or 100, in every row."""
-    if len(columns) < 2 or n_rows < MIN_ROWS_TO_JUDGE:
-        return False
-    fractions = [
-        np.append(keys, np.nan)[codes]
-        for codes, keys in columns
-        if _are_numbers(keys) and any(key % 1 != 0 for key in keys)
-    ]
-    if len(fractions) < 2:
-        return False
-    sums = np.sum(fractions, axis=0)
-    sums = sums[~np.isnan(sums)]
-    if len(sums) < MIN_ROWS_TO_JUDGE:
-        return False
-    # Six races, each rounded to two decimals, can be 0.03 off.
-    return any(np.allclose(sums, total, rtol=0.03) for total in (1, 100))
-
-
-def _are_numbers(keys: list[Any]) -> bool:
-    return all(isinstance(key, float | int) for key in keys)
+def _has_fractions(keys: list[Any]) -> bool:
+    return any(isinstance(key, float) and key % 1 != 0 for key in keys)
 
 
 def _check_discrete(keys: list[Any], n_rows: int, where: str) -> None:
-    if not _looks_continuous(keys, n_rows):
-        return
-    advice = (
-        "Bin it, for example with pandas.cut, or cast it to integers if these are "
-        "codes."
-    )
-    if _are_numbers(keys) and min(keys) >= 0 and max(keys) <= 1:
-        advice = f"{_NO_ESTIMATES} Bin it only if it is a measurement."
-    raise ValueError(
-        f"{where} looks continuous: it has {len(keys)} distinct floats. {advice}"
-    )
+    """Refuse measurements, but not codes, which files often hold as floats too."""
+    never_repeat = len(keys) == n_rows >= MIN_ROWS_TO_JUDGE and _has_fractions(keys)
+    if len(keys) > MAX_FLOAT_CODES or never_repeat:
+        raise ValueError(
+            f"{where} looks continuous: it has {len(keys)} distinct floats. Bin it, "
+            "for example with pandas.cut, or cast it to integers if these are codes. "
+            f"{_NO_ESTIMATES}"
+        )
 
 
-def _looks_continuous(keys: list[Any], n_rows: int) -> bool:
-    """Tell measurements from codes, which files often hold as floats too."""
-    if len(keys) > MAX_FLOAT_CODES:
-        return any(isinstance(key, float) for key in keys)
-    # In a table too small for that, the sign is fractions of which none repeats.
-    if n_rows >= MIN_ROWS_TO_JUDGE and len(keys) == n_rows:
-        return any(isinstance(key, float) and key % 1 != 0 for key in keys)
-    return False
+def _intersect(attributes: list[Groups]) -> Groups:
+    """Return the combinations of the attributes' groups that occur."""
+    codes, keys = attributes[0].codes, attributes[0].key_tuples
+    # Renumbered after each column, the codes stay below the number of rows. The
+    # product of all the columns' numbers of values could overflow.
+    for other in attributes[1:]:
+        n_keys = len(other.keys)
+        codes, pairs = columns.factorize(codes * n_keys + other.codes, "The groups")
+        keys = [(*keys[pair // n_keys], other.keys[pair % n_keys]) for pair in pairs]
+    names = tuple(each.names[0] for each in attributes)
+    orders = {name: order for each in attributes for name, order in each.orders.items()}
+    texts = dict.fromkeys(text for each in attributes for text in each.missing_texts)
+    return Groups(codes, keys, names, orders, tuple(texts))
+
+
+def choose_groups(X: Data, sensitive_features: Data, sensitive_columns: Data) -> Data:
+    """Return the groups from whichever source is given. Two sources must agree."""
+    if sensitive_columns is None:
+        return sensitive_features
+    selected = _select_columns(X, sensitive_columns)
+    if sensitive_features is None:
+        return selected
+
+    columns.check_aligned(X=X, sensitive_features=sensitive_features)
+    own = encode_groups(selected, count_rows(X), allow_missing=True)
+    given = encode_groups(sensitive_features, count_rows(X), allow_missing=True)
+    is_as_wide = len(given.names) == len(own.names)
+    if is_as_wide and not given.has_columns_of(own):
+        given = replace(given, names=own.names)  # Only the rows' groups must agree.
+    if not is_as_wide or not np.array_equal(given.codes_in(own), own.codes):
+        raise ValueError(
+            f"sensitive_features differs from the column(s) {columns.preview(selected)}"
+            " that sensitive_columns names. Give the groups in one way only."
+        )
+    return selected
+
+
+def _select_columns(X: Data, wanted: Data) -> dict[Hashable, Data]:
+    """Take the columns of X that `sensitive_columns` gives by name or position."""
+    containers.check_in_memory(X, "X")
+    names = containers.column_names(X) or []
+    # A tuple may be the name of one column in a frame with several levels.
+    is_name = isinstance(wanted, str) or (isinstance(wanted, tuple) and wanted in names)
+    wanted = columns.to_list([wanted] if is_name or not np.iterable(wanted) else wanted)
+    try:
+        return {column: _select_column(X, names, column) for column in wanted}
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"sensitive_columns names {columns.preview(wanted)}, which this "
+            f"{type(X).__name__} doesn't hold. Give names for a frame and positions "
+            "for an array. After a Pipeline's transformers the names may be gone: "
+            "put the Pipeline inside the estimator, or pass sensitive_features."
+        ) from error
+
+
+def _select_column(X: Data, names: list[Any], column: Any) -> Data:
+    if isinstance(X, list | tuple):
+        if any(isinstance(row, str) for row in X):
+            raise TypeError("A text has no columns.")
+        return [row[column] for row in X]
+    if sparse.issparse(X):
+        return X.tocsc()[:, [column]]
+    # In a frame, a number is a position only if no column has it as its name.
+    if isinstance(X, Mapping) or (isinstance(X, pd.DataFrame) and column in names):
+        return X[column]
+    if isinstance(X, pd.DataFrame) or not names:
+        return safe_indexing(X, column, axis=1)
+    name = column if column in names else names[column]
+    return containers.take_columns(X, [names.index(name)])

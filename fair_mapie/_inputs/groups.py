@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs.columns import (
-    factorize_with_missing,
-    preview,
-)
-from fair_mapie._inputs.spelling import check_spellings
+from fair_mapie._inputs.columns import check_spellings, factorize, preview
 from fair_mapie._typing import Bools, Ints
 
 MAX_SPARSE_GROUPS = 1_000
@@ -26,12 +22,14 @@ class Groups:
     Keys are sorted, but those of an ordered categorical follow its categories, which
     `orders` holds under the attribute's name. A missing value is None, and comes last.
     A key that is or holds None is no group: `is_complete` marks the others.
+    `missing_texts`, such as "?", were read as None, and messages name them.
     """
 
     codes: Ints
     keys: list[Any]
     names: tuple[Hashable, ...]
     orders: Mapping[Hashable, list[Any]] = field(default_factory=dict)
+    missing_texts: tuple[Any, ...] = ()
 
     @classmethod
     def of_everyone(cls, n_rows: int) -> Groups:
@@ -50,9 +48,7 @@ class Groups:
     @property
     def key_tuples(self) -> list[tuple[Any, ...]]:
         """Each key as a tuple with a value for each attribute, even if there is one."""
-        if len(self.names) > 1:
-            return self.keys
-        return [(key,) for key in self.keys]
+        return self.keys if len(self.names) > 1 else [(key,) for key in self.keys]
 
     @property
     def is_complete(self) -> Bools:
@@ -71,8 +67,7 @@ class Groups:
 
     def apart(self, like: Groups | None = None) -> list[Groups]:
         """Return each attribute's own groups, in the order of `like`'s columns."""
-        if like is None:
-            like = self
+        like = like or self
         keys = self._keys_ordered_like(like)
         if len(self.names) == 1:
             return [self]
@@ -81,37 +76,32 @@ class Groups:
         for i, name in enumerate(like.names):
             # The keys are factorized and not the rows, which are far more.
             column = pd.Series([key[i] for key in keys], dtype=object)
-            key_codes, values = factorize_with_missing(column, "sensitive_features")
-            key_codes, values = missing_last(key_codes, values)
-            key_codes, values = in_order(key_codes, values, like.orders.get(name))
-            attributes.append(Groups(key_codes[self.codes], values, (name,)))
+            codes, values = factorize(column, "sensitive_features", allow_missing=True)
+            codes, values = order_keys(codes, values, like.orders.get(name))
+            attributes.append(Groups(codes[self.codes], values, (name,)))
         return attributes
 
     def codes_in(self, known: Groups) -> Ints:
         """Return each row's position in `known.keys`, or -1 for another group."""
-        keys = self._keys_ordered_like(known)
+        is_same = self.names == known.names
+        keys = self.keys if is_same else self._keys_ordered_like(known)
         position = {key: i for i, key in enumerate(known.keys)}
         known_codes = np.array([position.get(key, -1) for key in keys], dtype=np.intp)
         if (known_codes < 0).any():
             # What looks like a new group may be a second spelling of a known one.
-            self._check_spellings([*known.keys, *keys])
+            both = replace(known, keys=[*known.keys, *keys])
+            for column in zip(*both.key_tuples, strict=True):
+                values = [value for value in dict.fromkeys(column) if value is not None]
+                check_spellings(values, "sensitive_features", fold_case=True)
         return known_codes[self.codes]
 
     def including(self, other: Groups) -> Groups:
         """Add the keys of `other`, as groups without rows, if it has these columns."""
-        if not self._has_columns_of(other):
+        if not self.has_columns_of(other):
             return self
         other.codes_in(self)  # Refuses a second spelling of a known group.
         keys = [*self.keys, *other._keys_ordered_like(self)]
-        return replace(self, keys=_distinct(keys))
-
-    def has_same_rows(self, other: Groups) -> bool:
-        """Tell whether both put each row in the same group, under whatever names."""
-        if len(self.names) != len(other.names):
-            return False
-        if _names_differ(self.names, other.names):
-            other = replace(other, names=self.names)
-        return np.array_equal(other.codes_in(self), self.codes)
+        return replace(self, keys=list(dict.fromkeys(keys)))
 
     def check_not_identifier(self) -> None:
         """Refuse groups that are nearly as many as the rows."""
@@ -123,20 +113,18 @@ class Groups:
                 "Pass a coarser column."
             )
 
-    def _check_spellings(self, keys: list[Any]) -> None:
-        columns = zip(*keys, strict=True) if len(self.names) > 1 else [keys]
-        for column in columns:
-            values = [value for value in _distinct(column) if value is not None]
-            check_spellings(values, "sensitive_features", fold_case=True)
-
-    def _has_columns_of(self, other: Groups) -> bool:
+    def has_columns_of(self, other: Groups) -> bool:
+        """Tell whether both have as many columns and, if named, the same names."""
         if len(self.names) != len(other.names):
             return False
-        return not _names_differ(self.names, other.names)
+        # A number, None or an empty text is what a library calls an unnamed column.
+        names = (*self.names, *other.names)
+        are_named = all(isinstance(name, str | tuple) and name for name in names)
+        return not are_named or set(self.names) == set(other.names)
 
     def _keys_ordered_like(self, known: Groups) -> list[Any]:
         """Return the keys, each with its values in `known`'s order of columns."""
-        if not self._has_columns_of(known):
+        if not self.has_columns_of(known):
             raise ValueError(
                 f"sensitive_features has the {len(self.names)} column(s) "
                 f"{preview(self.names)}, but calibration used the {len(known.names)} "
@@ -150,33 +138,15 @@ class Groups:
         return [tuple(key[i] for i in order) for key in self.keys]
 
 
-def _names_differ(a: tuple[Hashable, ...], b: tuple[Hashable, ...]) -> bool:
-    """Tell whether both have named columns, and the names differ."""
-    # A number, None or an empty text is only what a library calls an unnamed column.
-    all_named = all(isinstance(name, str | tuple) and name for name in (*a, *b))
-    return all_named and set(a) != set(b)
-
-
-def _distinct(values: Iterable[Any]) -> list[Any]:
-    """Return each value once, in the order in which they first occur."""
-    return list(dict.fromkeys(values))
-
-
-def missing_last(codes: Ints, keys: list[Any]) -> tuple[Ints, list[Any]]:
-    """Give missing values, if there are any, the key None."""
-    if codes.min(initial=0) >= 0:
-        return codes, keys
-    return np.where(codes < 0, len(keys), codes), [*keys, None]
-
-
-def in_order(
+def order_keys(
     codes: Ints, keys: list[Any], order: list[Any] | None
 ) -> tuple[Ints, list[Any]]:
-    """Put the keys in the order of the categories, and any others after them."""
+    """Put the keys in the order of any categories, and None last, for the code -1."""
+    if codes.min(initial=0) < 0:
+        codes, keys = np.where(codes < 0, len(keys), codes), [*keys, None]
     if order is None:
         return codes, keys
     rank = {category: i for i, category in enumerate(order)}
-    key_ranks = [rank.get(key, len(rank)) for key in keys]
-    old_codes = np.argsort(key_ranks, kind="stable")
+    old_codes = np.argsort([rank.get(key, len(rank)) for key in keys], kind="stable")
     new_codes = np.argsort(old_codes)  # The inverse permutation.
     return new_codes[codes], [keys[code] for code in old_codes]

@@ -9,25 +9,20 @@ from unicodedata import normalize
 from fair_mapie._inputs.columns import preview
 
 _ADVICE = "Name each column exactly as its label, or pass an array to match by position"
-# A shorter label, such as "b", turns up inside other words by chance, as in "prob".
-MIN_LETTERS_INSIDE_A_WORD = 3
 
 
 def match_columns(header: list[Any], labels: list[Any], name: str) -> list[int] | None:
-    """Return the position of each label's column, or None if no label is named.
+    """Return the position of each label's column, or None if the names only count.
 
-    The names are the labels, or else the labels with one prefix and one suffix. A
-    header that names labels in any other way is refused.
+    The names are the labels, or else the labels with one prefix and one suffix, or
+    else positions, such as "V1" and "V2". Any other header is refused.
     """
-    exact = match_exactly(header, labels)
-    if exact is not None:
+    if (exact := match_exactly(header, labels)) is not None:
         return exact
 
-    matches = {
-        positions
-        for headings, texts in _spellings(header, labels)
-        for positions in _match_patterns(headings, texts)
-    }
+    matches: set[tuple[int, ...]] = set()
+    for headings, texts in _spellings(header, labels):
+        matches.update(_match_patterns(headings, texts))
     if len(matches) > 1:
         first, second, *_ = sorted(matches)
         raise ValueError(
@@ -35,17 +30,22 @@ def match_columns(header: list[Any], labels: list[Any], name: str) -> list[int] 
             f"of {name}, and also by {preview(header[i] for i in second)}. Pass only "
             "one of these."
         )
-    if matches:
-        positions = list(matches.pop())
-        _check_not_positions(header, positions, labels, name)
-        return positions
-
-    if _mentions_a_label(header, labels) and not _only_counts(header, labels):
+    if not matches:
+        if _only_counts(header, labels):
+            return None
         raise ValueError(
-            f"The columns of {name}, {preview(header)}, name some of the labels "
-            f"{preview(labels)}, but not each once and in the same way. {_ADVICE}."
+            f"The columns of {name}, {preview(header)}, don't name all the labels "
+            f"{preview(labels)}, each once and in the same way. {_ADVICE}."
         )
-    return None
+
+    positions = list(matches.pop())
+    columns = [header[i] for i in sorted(positions)]
+    if positions != sorted(positions) and _count_in(columns):
+        raise ValueError(
+            f"The numbers in the columns of {name}, {preview(columns)}, may be "
+            f"positions, or the labels {preview(labels)} in another order. {_ADVICE}."
+        )
+    return positions
 
 
 def match_exactly(header: list[Any], labels: list[Any]) -> list[int] | None:
@@ -108,22 +108,10 @@ def _match_patterns(headings: list[str], texts: list[str]) -> Iterator[tuple[int
                 yield tuple(position[prefix + text + suffix] for text in texts)
 
 
-def _check_not_positions(
-    header: list[Any], positions: list[int], labels: list[Any], name: str
-) -> None:
-    """Refuse names such as "p0", "p1", where name and position give two answers."""
-    in_table_order = sorted(positions)
-    columns = [header[i] for i in in_table_order]
-    if positions != in_table_order and _count_in(columns):
-        raise ValueError(
-            f"The numbers in the columns of {name}, {preview(columns)}, may be "
-            f"positions, or the labels {preview(labels)} in another order. {_ADVICE}."
-        )
-
-
 def _count_in(header: list[Any]) -> list[str] | None:
     """Return the numbers in the names, if they count the columns from 0 or from 1."""
-    headings = [_fold(column) for column in header]
+    # Without leading zeros, as in "p08", "p09", "p10".
+    headings = [re.sub(r"(?<!\d)0+(?=\d)", "", _fold(column)) for column in header]
     in_order = tuple(range(len(header)))
     for first in (0, 1):
         numbers = [str(first + i) for i in in_order]
@@ -146,30 +134,3 @@ def _only_counts(header: list[Any], labels: list[Any]) -> bool:
     # Otherwise, a label that is one of the numbers must be in that number's column.
     pairs = zip(texts, numbers, strict=False)
     return all(text == number or text not in numbers for text, number in pairs)
-
-
-def _mentions_a_label(header: list[Any], labels: list[Any]) -> bool:
-    """Tell whether a heading holds a label, whatever its case, signs and accents."""
-    words_of_headings = [_words(column) for column in header]
-    words = {word for heading in words_of_headings for word in heading}
-    # A line for each heading, so that no label is found across two.
-    lines = "\n".join("".join(heading) for heading in words_of_headings)
-    for label in labels:
-        label_words = _words(label)
-        letters = "".join(label_words)
-        if not label_words:  # A sign, such as "+".
-            is_named = any(str(label) in str(column) for column in header)
-        elif len(letters) < MIN_LETTERS_INSIDE_A_WORD:
-            is_named = words.issuperset(label_words)
-        else:
-            is_named = letters in lines
-        if is_named:
-            return True
-    return False
-
-
-def _words(value: object) -> list[str]:
-    """Return the runs of letters and the runs of digits, without case or accents."""
-    decomposed = normalize("NFKD", _fold(value))
-    unaccented = re.sub("[\u0300-\u036f]", "", decomposed)
-    return re.findall(r"\d+|[^\W\d_]+", unaccented)

@@ -1,70 +1,127 @@
 """Labels to column positions."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fair_mapie._compat import count_rows
-from fair_mapie._inputs.columns import factorize, preview, read_column, to_list
-from fair_mapie._inputs.containers import as_array, is_column
-from fair_mapie._inputs.spelling import check_not_misspelt, check_spellings
-from fair_mapie._typing import Data, Ints
+from fair_mapie._inputs import columns
+from fair_mapie._inputs.columns import preview
+from fair_mapie._typing import Bools, Data, Ints
 from fair_mapie.exceptions import NewLabelWarning
+
+_ONE_LABEL = (
+    "If it is one-hot, pass each row's label, such as `np.argmax(y, axis=1)`; "
+    "multi-label data is not supported."
+)
 
 
 def check_classes(classes: Data, name: str) -> list[Any]:
     """Return the labels of the columns as a list, in their given order."""
     if isinstance(classes, range):
-        classes = list(classes)
-    labels = to_list(read_column(classes, name))
+        return list(classes)
+    labels = columns.to_list(columns.read_column(classes, name))
     if len(set(labels)) != len(labels):
         raise ValueError(f"{name} must name each label once; got {preview(labels)}.")
     return labels
 
 
-def read_labels(y: Data, name: str) -> tuple[Ints, list[Any]]:
-    """Return each row's code, and the sorted labels that the codes index."""
-    if not is_column(y):
-        array = as_array(y, name)
-        if array.ndim == 2 and array.shape[1] > 1:
-            raise ValueError(
-                f"{name} must be one column with a label for each row; got shape "
-                f"{array.shape}. If it is one-hot, pass each row's label, such as "
-                f"`np.argmax({name}, axis=1)`. Multi-label data is not supported."
-            )
-        # What is no column at all stays as it is, so that the error names its type.
-        if array.ndim > 0:
-            y = array
-    return factorize(y, name)
+def read_labels(
+    y: Data, name: str, known: Sequence[Any] = (), is_needed: Bools | bool = True
+) -> tuple[Ints, list[Any]]:
+    """Return each row's code, and the sorted labels that the codes index.
+
+    A missing label is refused in the rows where it `is_needed`, and elsewhere has the
+    code -1. The `known` labels tell a class such as "-" from a missing value.
+    """
+    codes, found = columns.factorize(y, name, allow_missing=True, advice=_ONE_LABEL)
+
+    texts = list(filter(columns.is_missing_text, found))
+    only_signs = len(texts) == len(found)
+    missing = [text for text in texts if not _is_sign(text, known, only_signs)]
+    if missing:
+        codes, found = columns.drop_values(codes, found, missing)
+    if codes.min(initial=0) < 0 and (n_missing := np.sum(is_needed & (codes < 0))):
+        raise ValueError(
+            f"{name} has {n_missing} missing value(s). Drop those rows, or fill "
+            f"them.{describe_missing_texts(missing)}"
+        )
+    return codes, found
+
+
+def _is_sign(text: Any, known: Sequence[Any], only_signs: bool) -> bool:
+    """Tell a class such as "-" from a mark for a missing label.
+
+    It is a class if the model has it, or if all the labels are signs, as with "+" and
+    "-". Even among signs, "." and "?" may well be missing.
+    """
+    if not isinstance(text, str) or text.strip() in columns.BLANKS:
+        return False
+    return text in known or (only_signs and text.strip() not in (".", "?"))
+
+
+def describe_missing_texts(texts: Sequence[Any]) -> str:
+    """Return a sentence to add to a message, if any text was taken for missing."""
+    if not texts:
+        return ""
+    return (
+        " Text without a letter or digit, and 'nan', count as missing: here "
+        f"{preview(texts)}. If that is a real value, spell it in words."
+    )
 
 
 def encode_labels(y: Data, classes: Data, name: str = "y") -> Ints:
     """Return the position in `classes` of each label in `y`."""
     codes, new = encode_truth(y, classes, name)
     if new:
-        raise ValueError(describe_unknown(new, to_list(classes), name))
+        raise ValueError(describe_unknown(new, columns.to_list(classes), name))
     return codes
 
 
 def encode_truth(
-    y: Data, classes: Data, name: str = "y", *, is_part: bool = False
+    y: Data, classes: Data, name: str = "y", is_needed: Bools | bool = True
 ) -> tuple[Ints, list[Any]]:
     """Encode true labels, of which some may be new. Return those too.
 
-    The codes of new labels follow on from the positions in `classes`. All may be new
-    only if `y` is a part of the rows, and the caller checks the whole.
+    The codes of new labels follow on from the positions in `classes`. A row whose label
+    is missing, and isn't needed, gets any code.
     """
-    codes, found = read_labels(y, name)
     known = check_classes(classes, "labels")
+    codes, found = read_labels(y, name, known, is_needed)
+    positions, new = locate_labels(found, known, name)
+    return positions[codes], new
+
+
+def locate_labels(
+    found: list[Any], known: list[Any], name: str, is_part: bool = False
+) -> tuple[Ints, list[Any]]:
+    """Return each found label's code, as in `encode_truth`, and the new labels.
+
+    All may be new only in a part of the rows, if the caller checks the whole.
+    """
     position = {label: i for i, label in enumerate(known)}
     new = [label for label in found if label not in position]
-    check_not_misspelt(new, name, known, "the known labels")
-    if new and len(new) == len(found) and not is_part:
-        raise ValueError(describe_unknown(new, known, name))
-    position |= {label: len(known) + i for i, label in enumerate(new)}
-    position_of_code = np.array([position[label] for label in found], dtype=np.intp)
-    return position_of_code[codes], new
+    if new:
+        _check_not_misspelt(new, known, name)
+        if len(new) == len(found) and not is_part:
+            raise ValueError(describe_unknown(new, known, name))
+        position |= {label: len(known) + i for i, label in enumerate(new)}
+    return np.array([position[label] for label in found], dtype=np.intp), new
+
+
+def _check_not_misspelt(new: list[Any], known: list[Any], name: str) -> None:
+    """Refuse a new label that reads like a known one."""
+    spellings = {columns.plain_text(label, fold_case=True): label for label in known}
+    for label in new:
+        twin = spellings.get(columns.plain_text(label, fold_case=True))
+        if twin is not None:
+            raise ValueError(
+                f"{name} holds {label!r} where the known labels have {twin!r}. The two "
+                f"differ only in {columns.describe_difference(label, twin)}: give both "
+                "the same spelling and type."
+            )
 
 
 def describe_unknown(unknown: list[Any], known: list[Any], name: str) -> str:
@@ -97,5 +154,5 @@ def check_target(X: Data, y: Data) -> list[Any]:
     if len(codes) != count_rows(X):
         raise ValueError(f"X has {count_rows(X)} rows, but y has {len(codes)}.")
     # Case often tells classes apart: letters, genotypes, chemical symbols.
-    check_spellings(classes, "y", fold_case=False)
+    columns.check_spellings(classes, "y", fold_case=False)
     return classes

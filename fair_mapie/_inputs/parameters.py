@@ -1,6 +1,7 @@
 """Checks on the estimators' settings."""
 
 from collections.abc import Collection, Iterator
+from fractions import Fraction
 from numbers import Real
 from typing import Literal
 
@@ -20,23 +21,14 @@ def check_levels(confidence_level: Data) -> Floats:
         )
     several = np.iterable(confidence_level) and not isinstance(confidence_level, str)
     levels = list(confidence_level) if several else [confidence_level]
-    if not levels or not all(_is_level(level) for level in levels):
+    are_valid = [isinstance(level, Real) and 0 < float(level) < 1 for level in levels]
+    if not levels or not all(are_valid):
         raise ValueError(
             "confidence_level must be a number strictly between 0 and 1, such as 0.9, "
             f"or a list of them; got {confidence_level!r}."
         )
-    return np.array([_to_float(level) for level in levels])
-
-
-def _is_level(value: object) -> bool:
-    return isinstance(value, Real) and 0 < float(value) < 1
-
-
-def _to_float(level: Data) -> float:
-    if isinstance(level, np.floating):
-        # Through text, so that float32(0.9) means 0.9 and not 0.89999998.
-        return float(str(level))
-    return float(level)
+    # Through text, so that float32(0.9) means 0.9 and not 0.89999998.
+    return np.array([float(Fraction(str(level))) for level in levels])
 
 
 def check_option(value: object, name: str, options: Collection[object]) -> None:

@@ -10,25 +10,18 @@ from fair_mapie._typing import Data, Floats
 NEGLIGIBLE_RATIO = 1e-30
 
 
-def read_weights(sample_weight: Data, n_rows: int) -> Floats:
-    """Return a finite weight of at least 0 for each row. Not all may be 0.
+def read_weights(sample_weight: Data, n_rows: int, *, is_part: bool = False) -> Floats:
+    """Return a finite weight of at least 0 for each row.
 
-    A weight that is negligible beside the largest becomes exactly 0.
+    A weight that is negligible beside the largest becomes exactly 0. All may be 0 only
+    if these are a part of the rows, and the caller checks the whole.
     """
-    weights = read_weights_of_part(sample_weight, n_rows)
-    check_some_weight(weights)
-    return weights
-
-
-def read_weights_of_part(sample_weight: Data, n_rows: int) -> Floats:
-    """Read the weights of some of the rows, which may all be 0."""
     column = read_column(sample_weight, "sample_weight")
     if len(column) != n_rows:
         raise ValueError(
             f"sample_weight has {len(column)} values, but the data has {n_rows} rows."
         )
-    n_missing = np.count_nonzero(pd.isna(column))
-    if n_missing > 0:
+    if n_missing := np.count_nonzero(pd.isna(column)):
         raise ValueError(
             f"sample_weight has {n_missing} missing value(s). Give those rows a "
             "weight of 0 if they stand for nobody."
@@ -44,13 +37,9 @@ def read_weights_of_part(sample_weight: Data, n_rows: int) -> Floats:
             f"{preview(weights[~is_valid])}."
         )
     weights[weights < NEGLIGIBLE_RATIO * weights.max(initial=0)] = 0
-    return weights
-
-
-def check_some_weight(weights: Floats) -> None:
-    """Refuse weights that leave no row."""
-    if len(weights) > 0 and not weights.any():
+    if n_rows > 0 and not weights.any() and not is_part:
         raise ValueError("sample_weight is zero in every row, which leaves no rows.")
+    return weights
 
 
 def relative_weights(weights: Floats | None) -> Floats | None:

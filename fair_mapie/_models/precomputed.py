@@ -10,13 +10,12 @@ from sklearn.utils import Tags
 from fair_mapie._inputs import (
     check_classes,
     column_names,
-    match_columns,
-    match_exactly,
     preview,
     read_class_probabilities,
     take_columns,
     top_columns,
 )
+from fair_mapie._inputs.headers import match_columns, match_exactly
 from fair_mapie._typing import Data, Floats
 
 
@@ -26,8 +25,9 @@ class PrecomputedProbabilities(ClassifierMixin, BaseEstimator):
     X has shape (n_samples, n_classes), or has a vector, or a dict from label to
     probability, in each row. A frame is matched by name if its columns are named after
     the classes, as in ``cat, dog`` or ``p_cat, p_dog``, and may then hold other columns
-    too. A header that names only some classes is refused. One that names none is
-    matched by position, in the order that calibration saw. Nothing is trained, so
+    too. Names that only count the columns, as in ``V1, V2``, are matched by position,
+    in the order that calibration saw. Any other header is refused. Probabilities may be
+    rounded to two decimals. Nothing is trained, so
     :class:`FairConformalClassifier` calibrates on every row.
 
     Parameters

@@ -1,24 +1,22 @@
 """Metrics of prediction sets, overall and between groups."""
 
-from fair_mapie.metrics._overall import (
-    coverage_score,
-    empty_set_rate,
-    full_set_rate,
-    mean_set_size,
-    set_metrics,
-    singleton_error,
-    singleton_rate,
-    typical_set_size,
-)
-from fair_mapie.metrics._parity import (
+from fair_mapie.metrics._metrics import (
     coverage_difference,
     coverage_group_min,
     coverage_ratio,
+    coverage_score,
+    empty_set_rate,
+    full_set_rate,
     label_coverage_difference,
+    mean_set_size,
+    set_metrics,
     set_size_difference,
     set_size_ratio,
+    singleton_error,
     singleton_error_difference,
+    singleton_rate,
     singleton_rate_difference,
+    typical_set_size,
 )
 
 __all__ = [

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fair_mapie._inputs import count_labels, read_sets, read_truth_and_sets
+from fair_mapie._inputs import count_labels, read_sets
+from fair_mapie._inputs.sets import read_truth_and_sets
 from fair_mapie._typing import Bools, Data, Floats, Ints
 
 Quantity: TypeAlias = Literal[
@@ -21,9 +22,6 @@ Quantity: TypeAlias = Literal[
     "full_set_rate",
 ]
 NEED_TRUTH = ("coverage", "singleton_error")
-# These depend on which label each column is, or on how many there are.
-NEED_FULL_SIZE = ("full_set_rate", "log_set_size")
-NEED_LABELS = (*NEED_TRUTH, *NEED_FULL_SIZE)
 
 
 @dataclass(frozen=True)
@@ -39,33 +37,17 @@ class Outcomes:
     new_labels: list[Any] = field(default_factory=list)
 
     @classmethod
-    def read(cls, y_true: Data, y_pred: Data, labels: Data) -> Self:
-        """Read the sets, and the true labels unless they are None."""
-        if y_true is None:
-            mask, known = read_sets(y_pred, labels)
-            return cls(None, mask, known)
-        return cls(*read_truth_and_sets(y_true, y_pred, labels))
+    def read(
+        cls, y_true: Data, y_pred: Data, labels: Data, rows: Ints | None = None
+    ) -> Outcomes:
+        """Read the sets, and the true labels unless they are None.
 
-    @classmethod
-    def read_for(
-        cls, quantity: Quantity, y_true: Data, y_pred: Data, labels: Data
-    ) -> Self:
-        """Read no more than one quantity needs. All true labels may be new."""
-        if quantity in NEED_TRUTH:
-            # Not through `read`, because here a y_true of None is an error.
-            return cls(*read_truth_and_sets(y_true, y_pred, labels, is_part=True))
-
-        sets = cls.read(None, y_pred, labels)
-        if y_true is not None and len(y_true) != len(sets.mask):
-            raise ValueError(
-                f"y_true has {len(y_true)} rows, but y_pred has {len(sets.mask)}."
-            )
-        labels_came_from_sets = labels is None and sets.labels is not None
-        if quantity in NEED_FULL_SIZE and labels_came_from_sets:
-            # Python sets name only their members, and y_true may hold more labels.
-            sets = cls.read(y_true, y_pred, None)
-            return cls(None, sets.mask, sets.labels)
-        return sets
+        If `rows` are given, the others are dropped, and need no true label.
+        """
+        if y_true is not None:
+            return cls(*read_truth_and_sets(y_true, y_pred, labels, rows=rows))
+        mask, known = read_sets(y_pred, labels)
+        return cls(None, mask if rows is None else mask[rows], known)
 
     def take(self, rows: Ints) -> Outcomes:
         """Keep some rows, and the new labels that they hold."""

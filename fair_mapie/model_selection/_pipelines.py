@@ -19,8 +19,11 @@ from fair_mapie._estimators.split_conformal import FairSplitConformalClassifier
 from fair_mapie._inputs import check_aligned
 from fair_mapie._models.memory import reusing_predictions
 from fair_mapie._typing import Bools, Data
-from fair_mapie.model_selection._leakage import check_search, check_steps
-from fair_mapie.model_selection._steps import find_unlisted_step
+from fair_mapie.model_selection._leakage import (
+    check_search,
+    check_steps,
+    find_unlisted_step,
+)
 
 Conformal: TypeAlias = FairConformalClassifier | FairSplitConformalClassifier
 EstimatorT = TypeVar("EstimatorT")

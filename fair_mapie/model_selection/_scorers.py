@@ -10,7 +10,7 @@ import numpy as np
 from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from fair_mapie._compat import WeightedScorerMixin
+from fair_mapie._compat import WeightedScorerMixin, count_rows
 from fair_mapie._inputs import (
     Groups,
     check_aligned,
@@ -23,11 +23,6 @@ from fair_mapie._inputs.labels import encode_truth, warn_of_new_labels
 from fair_mapie._inputs.missing import check_answered, warn_of_missing
 from fair_mapie._inputs.weights import read_weights
 from fair_mapie._typing import Bools, Data, Floats, Ints
-from fair_mapie.metrics import (
-    full_set_rate,
-    singleton_error_difference,
-    typical_set_size,
-)
 from fair_mapie.model_selection._pipelines import predict_to_judge
 from fair_mapie.model_selection._summary import METRICS, SCORE_NAMES, call_metric
 
@@ -186,7 +181,9 @@ def score_sets(
         X=X, y=y_true, sensitive_features=judged_groups, sample_weight=sample_weight
     )
     model_mask, model_labels = predict_to_judge(estimator, X, predicted_groups)
-    weights = _read_weights(sample_weight, len(model_mask))
+    weights: Floats = np.ones(len(model_mask))
+    if sample_weight is not None:
+        weights = read_weights(sample_weight, len(model_mask))
     y, mask, labels = _read_truth(y_true, model_mask, model_labels, weights)
 
     # A user's metric gets labels and groups as they were given. Our own take codes,
@@ -207,7 +204,7 @@ def score_sets(
     scores = {}
     for name, metric in scorer.metrics.items():
         weighted = partial(metric, **passed)
-        if metric in (full_set_rate, typical_set_size):
+        if metric in (METRICS["full_set_rate"], METRICS["typical_set_size"]):
             # A set is full if it holds every label that the model knows.
             score = call_metric(weighted, None, model_mask)
         elif _is_built_in(metric):
@@ -216,7 +213,7 @@ def score_sets(
                 score = _WORST_ERROR
         else:
             score = call_metric(weighted, y_true, mask, **as_given)
-        if metric is singleton_error_difference:
+        if metric is METRICS["singleton_error_difference"]:
             compared = as_codes["sensitive_features"]
             if _decides_for_one_group(mask, compared, weights, scorer.intersect):
                 score = _WORST_ERROR
@@ -260,12 +257,6 @@ def _decides_for_one_group(
     return False
 
 
-def _read_weights(sample_weight: Data, n_rows: int) -> Floats:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    return read_weights(sample_weight, n_rows)
-
-
 def _encode_groups(features: Data, intersect: bool, weights: Floats) -> Groups:
     """Read the groups for all metrics, which then don't warn of missing values."""
     groups = encode_groups(features, len(weights), allow_missing=True)
@@ -282,9 +273,9 @@ def _read_truth(
 
     So a user's metric can look up any true label, and no metric warns again.
     """
-    y, new = encode_truth(y_true, labels)
-    if len(y) != len(mask):
-        raise ValueError(f"X has {len(mask)} rows, but y has {len(y)}.")
+    if count_rows(y_true) != len(mask):
+        raise ValueError(f"X has {len(mask)} rows, but y has {count_rows(y_true)}.")
+    y, new = encode_truth(y_true, labels, is_needed=weights > 0)
     if not new:
         return y, mask, labels
     # A rare class may be in this fold alone. That caps every candidate's coverage,

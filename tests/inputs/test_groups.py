@@ -90,8 +90,8 @@ def test_intersections_are_tuples_matched_by_column_name(fit):
         ([pd.Series(FIRST), pd.Series(SECOND)[::-1]], "different orders"),
         (PROBA[:, 0] * 90, "distinct floats. Bin it"),
         (PROBA[:, 0], "continuous.*BISG, aren't supported.*biases"),
-        (PROBA, "like probabilities.*BISG, aren't supported.*biases"),
-        (pd.DataFrame(PROBA * 100).assign(sex=NAMES), "like probabilities"),
+        (PROBA, "continuous.*BISG, aren't supported.*biases"),
+        (pd.DataFrame(PROBA * 100).assign(sex=NAMES), "BISG"),
         (PROBA[CODES], "like probabilities"),  # As from four surnames.
         (pd.Series(list(PROBA)), "BISG, aren't supported"),
         ([["a", "b"], *([name] for name in NAMES[1:])], "Boolean.*intersect=False"),

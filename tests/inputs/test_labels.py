@@ -153,7 +153,7 @@ def test_a_misspelt_label_is_refused_with_both_spellings(fit, routing, typo):
 @pytest.mark.parametrize(
     ("y", "sets", "message"),
     [
-        ([" a", " b"], [{"a"}, {"b"}], "' a' where the sets have 'a'"),
+        ([" a", " b"], [{"a"}, {"b"}], "' a' where the known labels have 'a'"),
         (["Cat", "dog"], [{"cat"}, {"dog"}], "letter case"),
         (["e\u0301", "b"], [{"\xe9"}, {"b"}], "accents"),
     ],
@@ -164,12 +164,12 @@ def test_a_label_that_only_looks_new_is_refused(y, sets, message):
 
 
 def test_a_class_that_is_really_new_counts_as_missed():
-    assert coverage_score(["C", "C++", "C#", "."], [{"C", ""}] * 4) == 0.25
+    assert coverage_score(["C", "C++", "C#", "D"], [{"C", "#"}] * 4) == 0.25
 
 
 def test_classes_may_differ_by_case_or_signs():
     proba, codes, _ = draw(np.random.default_rng(0), 200, 6)
-    classes = ["", ".", "A+", "A-", "AA", "Aa"]
+    classes = ["A+", "A-", "AA", "Aa", "B", "b"]
     clf = FairConformalClassifier(GaussianNB()).fit(proba, np.array(classes)[codes])
     assert clf.classes_.tolist() == classes
 

@@ -100,7 +100,7 @@ def test_saved_probabilities_are_matched_by_name(fit, frame, classes):
 
 def test_columns_that_partly_match_are_refused():
     X = pd.DataFrame([[0.2, 0.8]], columns=["dog", "kitten"])
-    with pytest.raises(ValueError, match="name some of the labels"):
+    with pytest.raises(ValueError, match="don't name all the labels"):
         PrecomputedProbabilities(["cat", "dog"]).predict(X)
 
 
@@ -121,7 +121,6 @@ def test_other_columns_keep_the_order_of_calibration(fit):
         clf.predict_set(reordered),
         clf.conformalize(reordered, Y).predict_set(X),
         frozen.conformalize(X, Y).predict_set(reordered),
-        fit(X.set_axis(["p"] * 5, axis=1), Y).predict_set(PROBA),
     ):
         assert_array_equal(found[0], expected[0])
         assert_array_equal(found[1], expected[1])
@@ -173,7 +172,7 @@ def test_a_header_in_another_spelling_is_not_matched_by_position():
 
 
 def test_text_is_refused_as_probabilities():
-    X = pd.DataFrame({"p": [1.0], "sex": ["F"]})
+    X = pd.DataFrame({"cat": [1.0], "dog": ["F"]})
     with pytest.raises(ValueError, match="must be numbers.*'F'"):
         PrecomputedProbabilities(["cat", "dog"]).predict(X)
 

@@ -19,8 +19,8 @@ from fair_mapie import metrics
 from tests.helpers import calibrate, covered, draw, ignore_small_cells
 
 N_ROWS = 60
-PROBA = ["first", "second", "third"]
-KINDS = [["low", "mid", "high"], [30, -1, 2], [0.5, 2.0, 1.0]]
+PROBA = ["V1", "V2", "V3"]
+KINDS = [["low", "mid", "high"], [30, -1, 7], [0.5, 7.0, 6.0]]
 METRICS = [
     metrics.coverage_score,
     metrics.coverage_difference,
@@ -28,7 +28,7 @@ METRICS = [
 ]
 FAULTS = {
     "label": "y(_true)? has N missing",
-    "second": "row N holds NaN",
+    "V2": "row N holds NaN",
     "spelling": "both (' b' and 'b'|'b' and ' b')",
 }
 

@@ -76,13 +76,13 @@ def test_renamed_columns_are_matched_by_name(labels, header):
 )
 def test_a_header_that_names_some_labels_is_never_read_by_position(labels, header):
     frame = pd.DataFrame([[0.1, 0.9], [0.8, 0.2]], columns=header)
-    with pytest.raises(ValueError, match="name some of the labels"):
+    with pytest.raises(ValueError, match="don't name all the labels"):
         PrecomputedProbabilities(labels).predict_proba(frame)
-    with pytest.raises(ValueError, match="name some of the labels"):
+    with pytest.raises(ValueError, match="don't name all the labels"):
         coverage_score(labels, frame > 0.5, labels=labels)
 
 
-def test_a_header_that_names_no_label_is_read_by_position():
+def test_a_header_that_only_counts_is_read_by_position():
     named = pd.DataFrame(PROBA).add_prefix("prob_")
     assert_array_equal(PrecomputedProbabilities([*"abc"]).predict_proba(named), PROBA)
     unnamed = pl.DataFrame(PROBA)
@@ -105,7 +105,7 @@ def test_two_columns_for_a_label_are_refused():
     X = pd.DataFrame([[0.2, 0.8, 0.6, 0.4]])
     with pytest.raises(ValueError, match="'old_cat', 'old_dog'.*'new_Cat', 'new_Dog'"):
         model.predict(X.set_axis(["old_cat", "old_dog", "new_Cat", "new_Dog"], axis=1))
-    with pytest.raises(ValueError, match="not each once"):
+    with pytest.raises(ValueError, match="each once"):
         model.predict(X.set_axis(["cat", "dog", "cat", "dog"], axis=1))
 
 
@@ -148,7 +148,8 @@ def test_numbers_as_keys_are_labels():
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([{1: 0.2, 0: 0.8}], "keys 1, 0, but the labels are 'cat', 'dog'"),
+        ([{0: 0.2, 1: 0.8}], "keys 0, 1, but the labels are 'cat', 'dog'"),
+        ([{1: 0.2, 0: 0.8}], "1, 0, don't name all the labels 'cat', 'dog'"),
         ([{"cat": 0.2, "dog": 0.8}, {"cat": 1.0}], "row 1 holds NaN"),
         ([{"cat": 0.2, "dog": 0.8}, None], "None in row 1"),
         ([[0.2, 0.8], None], "None in row 1"),

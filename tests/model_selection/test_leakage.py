@@ -33,7 +33,7 @@ from fair_mapie import (
     conformalize,
     predict_mask,
 )
-from fair_mapie.model_selection._steps import ROWS_PER_COLUMN, STATELESS_STEPS
+from fair_mapie.model_selection._leakage import ROWS_PER_COLUMN, STATELESS_STEPS
 from tests.helpers import covered, margin
 
 N_ROWS = 120
