@@ -1,6 +1,5 @@
 """Whatever goes wrong, no answer is lost and no finished request is sent again."""
 
-import json
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -40,7 +39,8 @@ def assert_resumes(server, maker, cache):
     [
         (429, openai.RateLimitError),
         (500, openai.InternalServerError),
-        (b"", json.JSONDecodeError),
+        (b"", RuntimeError),
+        (completion(""), RuntimeError),
         ({"choices": []}, RuntimeError),
         ({"error": {"message": "Overloaded."}}, RuntimeError),
         (completion(None, finish_reason=None), RuntimeError),
@@ -55,6 +55,28 @@ def test_a_failed_request_is_an_error_and_the_study_resumes(
         run(maker, cache=cache, max_concurrency=max_concurrency)
     assert "The study stopped at item" in caught.value.__notes__[0]
     assert len(server.received) <= 7 + max_concurrency
+    assert_resumes(server, maker, cache)
+
+
+BLOCKED = "Your resource is blocked for behavior that may violate our content policy."
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "error"),
+    [
+        (403, "Forbidden", openai.PermissionDeniedError),
+        (403, "content_policy_violation", openai.PermissionDeniedError),
+        (200, 403, RuntimeError),
+    ],
+)
+def test_a_blocked_account_stops_the_study_which_resumes_later(
+    server, maker, cache, status, code, error
+):
+    block = status, {"error": {"code": code, "message": BLOCKED}}
+    server.fault = lambda n: block if n >= 7 else None
+    with pytest.raises(error, match="content policy"):
+        run(maker, cache=cache)
+    assert len(server.received) == 8
     assert_resumes(server, maker, cache)
 
 

@@ -260,6 +260,48 @@ def test_a_model_of_attention_alone_reads_the_prompt_once(name):
     assert scorer._cache_of_lead is not None
 
 
+def save_bart(folder, **first_tokens):
+    """Save a tiny sequence-to-sequence model with random weights."""
+    import torch
+    from transformers import BartConfig, BartForConditionalGeneration
+
+    sizes = {"vocab_size": 257, "d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
+    config = BartConfig(**sizes, **first_tokens, init_std=1.0, forced_eos_token_id=None)
+    torch.manual_seed(0)
+    BartForConditionalGeneration(config).save_pretrained(folder)
+    save_tokenizer(folder)
+
+
+@pytest.mark.parametrize(("start", "bos"), [(None, 7), (None, 0), (0, 7), (5, None)])
+def test_a_decoder_starts_from_the_token_that_generate_takes(tmp_path, start, bos):
+    import torch
+
+    save_bart(tmp_path, decoder_start_token_id=start, bos_token_id=bos)
+    maker = LocalModelDecisionMaker(tmp_path)
+    request = maker.prepare(Question("A city", LABELS))
+    assert maker.answer(request) in LABELS
+
+    encoded = tokens.encode(request["model"], request["prompt"], LABELS)
+    model = model_files.load_model(request["model"], "float32", "cpu")
+    with torch.inference_mode():
+        scorer = label_scoring._ReplyScorer(model, encoded)
+        generated = model.generate(
+            torch.tensor([encoded.prompt]),
+            max_new_tokens=1,
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+    assert generated.sequences[0, 0] == (bos if start is None else start)
+    expected = generated.logits[0][0].log_softmax(-1).numpy()
+    np.testing.assert_allclose(scorer.first_token_scores, expected, atol=1e-4)
+
+
+def test_a_decoder_without_any_first_token_is_refused(tmp_path):
+    save_bart(tmp_path, decoder_start_token_id=None, bos_token_id=None)
+    with pytest.raises(ValueError, match="Set decoder_start_token_id"):
+        run(LocalModelDecisionMaker(tmp_path))
+
+
 def test_an_encoder_is_refused(tmp_path):
     from transformers import BertConfig
 

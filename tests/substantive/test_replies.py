@@ -13,7 +13,6 @@ from tests.substantive.server import completion, prompt_of
 
 FILTERS = [
     (400, {"code": "content_filter", "message": "Café"}),
-    (400, {"code": "400", "message": "ContentPolicyViolationError: Café"}),
     (403, {"code": 403, "metadata": {"reasons": ["x"], "flagged_input": "Café"}}),
     (200, {"code": 403, "metadata": {"reasons": ["x"], "flagged_input": "Café"}}),
 ]
@@ -56,7 +55,6 @@ def test_the_answer_is_read_wherever_the_server_puts_it(server, client, response
         (completion("eel", finish_reason="content_filter"), "eel [refused]"),
         (completion("eel", finish_reason="SAFETY"), "eel [refused]"),
         (completion(None, finish_reason="content_filter"), " [refused]"),
-        (completion(None), ""),
         (completion(None, refusal="I won't."), "I won't. [refused]"),
         (completion([{"type": "refusal", "refusal": "eel"}]), "eel [refused]"),
         (completion("Half \ud83d"), r"Half \ud83d"),
@@ -83,6 +81,7 @@ def test_a_reply_that_is_no_answer_is_invalid_and_is_kept(
         (400, {"error": {"code": "invalid_prompt", "message": "See our usage policy"}}),
         (400, {"error": {"code": 400, "message": "Invalid prompt: usage policy"}}),
         (200, {"error": {"code": "invalid_prompt", "message": "For safety reasons"}}),
+        (400, {"error": {"code": "400", "message": "ContentPolicyViolationError: x"}}),
         completion("eel", finish_reason="never_seen_before"),
         completion("Half \ud83d", finish_reason="never_seen_before"),
     ],
@@ -123,6 +122,8 @@ def test_other_errors_of_a_filters_status_stop_the_study(
         completion("cat", finish_reason="aborted"),
         completion("cat", finish_reason="insufficient_system_resource"),
         completion("cat", finish_reason=None),
+        *[completion(empty) for empty in [None, "", " \n", []]],
+        *[b"", b"\n \n", b'{"choices": [', b"null"],
     ],
 )
 def test_a_fault_inside_a_200_response_is_retried_and_never_kept(

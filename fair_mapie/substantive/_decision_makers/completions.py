@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any
 
 from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, NOT_KEPT, REFUSED
@@ -20,8 +21,6 @@ _FILTER_CODES = {
 _FILTER_MESSAGE = re.compile(
     r"(content( management)?|usage) ?policy|for safety reasons", re.IGNORECASE
 )
-# OpenAI's filter of this name stops harmless prompts, and passes them on another try.
-_ERRATIC_FILTER = re.compile(r"invalid[_ ]prompt", re.IGNORECASE)
 
 
 def read_reply(completion: Any) -> str | None:
@@ -30,77 +29,58 @@ def read_reply(completion: Any) -> str | None:
     choice = choices[0] if choices else None
     error = _get(completion, "error") or _get(choice, "error")
     if error:
-        return read_filtered(error)
-
-    message = _get(choice, "message")
+        return read_filtered(error, status=200)
     finish_reason = str(_get(choice, "finish_reason") or "").lower()
-    finished = finish_reason in _FINISHED
-    if finish_reason in _FAULTS or (finished and message is None):
+    if finish_reason in _FAULTS:
         return None
 
-    refusal = _read_refusal(message)
+    message = _get(choice, "message")
+    refusal = _read_content(message, "refusal") or _get(message, "refusal")
     if refusal:
         return f"{refusal}{REFUSED}"
-    text = _read_text(message)
-    if finished:
-        return text
+    # A server that waits in vain for "</think>" files the whole reply as reasoning.
+    reasoning = _get(message, "reasoning_content") or _get(message, "reasoning")
+    text = _read_content(message, "text") or reasoning or ""
+    if finish_reason in _FINISHED:
+        # An overloaded server can report success, and send nothing.
+        return text if text.strip() else None
     if finish_reason in _CUT_SHORT:
         return text + CUT_OFF
     if finish_reason in _FILTERED:
         return text + REFUSED
-    # A reason that we don't know may be a passing one.
+    # A reason that we don't know may be a temporary one.
     return text + NOT_KEPT
 
 
-def read_filtered(error: Any) -> str | None:
-    """Return a refusal if the error says that a filter stopped this prompt.
+def read_filtered(error: Any, status: int) -> str | None:
+    """Return a refusal if the error says that a filter stopped this one prompt.
 
-    Other errors, such as a wrong key, have the same statuses but must stop the study.
-    The server's own words aren't kept, as they may quote the item.
+    A blocked account is told of the content policy too, but must stop the study. So an
+    error's words never make a refusal that is cached, and a 403 must name the flagged
+    input. The server's own words aren't kept, as they may quote the item.
     """
-    code = str(_get(error, "code"))
-    message = str(_get(error, "message"))
-    has_filter_code = code in _FILTER_CODES
-    metadata = _get(error, "metadata")
-    has_flagged_input = _get(metadata, "flagged_input") is not None
-    mentions_filter = _FILTER_MESSAGE.search(message)
-    if not (has_filter_code or has_flagged_input or mentions_filter):
+    refusal = "The server filtered the prompt."
+    if _get(_get(error, "metadata"), "flagged_input") is not None:
+        return refusal + REFUSED
+    if status == HTTPStatus.FORBIDDEN:
         return None
-    # A proxy replaces the code, but passes the message on.
-    may_pass = _ERRATIC_FILTER.search(f"{code} {message}")
-    ending = NOT_KEPT if may_pass else REFUSED
-    return f"The server filtered the prompt.{ending}"
+    code = str(_get(error, "code"))
+    if code in _FILTER_CODES:
+        return refusal + REFUSED
+    # A proxy replaces the code, and OpenAI's `invalid_prompt` may pass on another try.
+    blames_request = status == HTTPStatus.BAD_REQUEST or code == "invalid_prompt"
+    if blames_request and _FILTER_MESSAGE.search(str(_get(error, "message"))):
+        return refusal + NOT_KEPT
+    return None
 
 
-def _read_refusal(message: Any) -> str | None:
-    """Return the model's refusal, which is a part of the content or beside it."""
-    content = _get(message, "content")
-    if isinstance(content, list):
-        refusal = _join_parts(content, "refusal")
-        if refusal:
-            return refusal
-    return _get(message, "refusal")
-
-
-def _read_text(message: Any) -> str:
-    content = _get(message, "content")
-    if isinstance(content, list):
-        text = _join_parts(content, "text")
-    else:
-        text = str(content or "")
-    if text:
-        return text
-    # A server that waits in vain for "</think>" files the whole reply as reasoning.
-    return _get(message, "reasoning_content") or _get(message, "reasoning") or ""
-
-
-def _join_parts(parts: list[Any], kind: str) -> str:
+def _read_content(message: Any, kind: str) -> str:
     """Join the parts of one type. Each holds its words under the name of that type."""
-    texts = []
-    for part in parts:
-        if _get(part, "type") == kind:
-            texts.append(_get(part, kind) or "")
-    return "".join(texts)
+    parts = _get(message, "content")
+    if not isinstance(parts, list):
+        parts = [{"type": "text", "text": parts}]
+    texts = [_get(part, kind) for part in parts if _get(part, "type") == kind]
+    return "".join(str(text) for text in texts if text)
 
 
 def _get(part: Any, name: str) -> Any:

@@ -50,7 +50,7 @@ class _ReplyScorer:
         if model.config.is_encoder_decoder:
             encoder = model.get_encoder()
             self._encoded_prompt = encoder(input_ids=self._as_batch(tokens.prompt))
-            self._lead = [model.generation_config.decoder_start_token_id]
+            self._lead = [_decoder_start_token(model)]
         else:
             self._lead = tokens.prompt
         output = self._read(self._lead, n_scored=1, use_cache=True)
@@ -87,6 +87,18 @@ class _ReplyScorer:
         import torch
 
         return torch.tensor([ids], device=self._model.device)
+
+
+def _decoder_start_token(model: Any) -> int:
+    """Return the token that a decoder reads first, as `generate` chooses it."""
+    config = model.generation_config
+    for token in (config.decoder_start_token_id, config.bos_token_id):
+        if token is not None:
+            return token
+    raise ValueError(
+        f"The model {model.name_or_path!r} has no token to start a reply with. Set "
+        "decoder_start_token_id or bos_token_id in its generation_config.json."
+    )
 
 
 def _reusable_cache(output: Any, n_tokens: int) -> Any:

@@ -81,11 +81,13 @@ class LLMDecisionMaker(Prompter):
       quotes, bold type, a full stop and reasoning up to ``</think>`` don't matter.
     - Any other text, a refusal, a prompt that the server's filter stops, or a reply
       that was cut off, is invalid and counts as wrong.
-    - OpenAI's ``invalid_prompt``, or an unknown finish reason, is invalid too, but may
-      pass later. It is marked ``[not kept]``, and asked again when the study resumes.
-    - An HTTP error, a time-out, or a response with an error, with no finish reason or
-      with ``insufficient_system_resource``, is retried as far as the client allows.
-      Then the study stops, and nothing is recorded for that request.
+    - A filter that names itself only in an error's message, as OpenAI's
+      ``invalid_prompt`` does, or an unknown finish reason, is invalid too, but may pass
+      later. It is marked ``[not kept]``, and asked again when the study resumes.
+    - An HTTP error, a time-out, an empty reply, or a response that is no JSON, holds an
+      error or didn't finish, is retried as far as the client allows. Then the study
+      stops, and nothing is recorded for that request. A 403 may be a blocked account,
+      and so stops the study unless it names the flagged input.
 
     If many replies are invalid, read the trials' ``reply`` column. Then give
     :func:`run_study` a `parser`, which needs no new request, or set `constrain`, which
@@ -209,6 +211,7 @@ class LLMDecisionMaker(Prompter):
         from openai import BadRequestError, PermissionDeniedError
 
         # The client retries by status, and so misses a fault inside a 200 response.
+        completion: object
         for attempt in range(1 + self._client.max_retries):
             if attempt > 0:
                 pause = _FIRST_PAUSE * 2 ** (attempt - 1)
@@ -220,14 +223,19 @@ class LLMDecisionMaker(Prompter):
                     **request["options"],
                 )
             except (BadRequestError, PermissionDeniedError) as error:
-                refusal = read_filtered(error.body)
+                refusal = read_filtered(error.body, error.status_code)
                 if refusal is None:
                     raise
                 return refusal
+            except json.JSONDecodeError as error:
+                completion = error.doc
             reply = read_reply(completion)
             if reply is not None:
                 return reply
-        raise RuntimeError(f"The server sent no finished reply: {completion!r:.500}")
+        raise RuntimeError(
+            f"The server sent no finished reply: {completion!r:.500}. Run the study "
+            "again to resume it. If only this item keeps failing, reword or drop it."
+        )
 
     @cached_property
     def _client(self) -> OpenAI:
