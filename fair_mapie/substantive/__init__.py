@@ -1,9 +1,8 @@
 """Measure whom prediction sets help, by letting a decision maker use them."""
 
 from fair_mapie.substantive._analysis.analyze import analyze_study
-from fair_mapie.substantive._analysis.comparison import StudyComparison
 from fair_mapie.substantive._analysis.display import StudyDisplay
-from fair_mapie.substantive._analysis.result import StudyResult
+from fair_mapie.substantive._analysis.result import StudyComparison, StudyResult
 from fair_mapie.substantive._decision_makers.llm import LLMDecisionMaker
 from fair_mapie.substantive._decision_makers.local import LocalModelDecisionMaker
 from fair_mapie.substantive._decision_makers.protocol import DecisionMaker, Question

@@ -29,8 +29,8 @@ def first_label(body):
 class ChatServer(ThreadingHTTPServer):
     """`fault(n)` is what request n gets instead: a status, a body, both, or HANG."""
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.fault = lambda n: None
         self.received, self.answered = [], []

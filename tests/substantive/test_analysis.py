@@ -190,22 +190,25 @@ def copy_of_control(trials):
         (lambda t: t.query("arm != 'control'"), "no control arm"),
         (lambda t: t.query("arm == 'control'"), "only the control arm"),
         (lambda t: t[:0], "no control arm"),
-        (lambda t: t.query("arm != 'n' or group == 0"), r"no trials for .*\('n', 1\)"),
+        (lambda t: t.query("arm != 'n' or group == 0"), r"\('n', 1\) have no trials"),
         (
             lambda t: t.assign(correct=t["correct"].mask(t.eval("arm == 'm'"), 1)),
             r"Perfect separation.*\('m', 0\), \('m', 1\)",
         ),
         (
             lambda t: t.assign(difficulty=t["difficulty"] + 3 * t["correct"]),
-            "Perfect separation.*'difficulty'",
+            "for 'difficulty'.*perfect separation",
         ),
         (
             lambda t: t.assign(
                 adopted=t.eval("arm != 'control' and correct + adopted > 0")
             ),
-            "Perfect separation.*adjust_adoption=False",
+            "for 'adopted'.*perfect separation.*adjust_adoption=False",
         ),
-        (lambda t: t.assign(difficulty=t["arm"] == "m"), "'difficulty' can't be told"),
+        (
+            lambda t: t.assign(difficulty=t["arm"] == "m"),
+            "'difficulty'.*terms determine",
+        ),
         (lambda t: t.assign(item=t["group"]), "share one value of 'item'"),
         (copy_of_control, "'copy' don't vary"),
         (lambda t: t.drop(columns="adopted"), "adjust_adoption=False"),
@@ -222,6 +225,16 @@ def copy_of_control(trials):
 def test_trials_that_support_no_estimate_say_so(trials, spoil, message):
     with pytest.raises(ValueError, match=message):
         analyze_study(spoil(trials))
+
+
+@pytest.mark.parametrize("step", [0.1, 0.3, 0.7, 1.3])
+def test_collinearity_is_refused_even_where_the_fit_converges_at_once(step):
+    # Each cell is right half of the time, so the solver starts at a solution.
+    item, arm = np.indices((200, 3)).reshape(2, -1)
+    trials = {"item": item, "arm": arm, "group": item // 100}
+    trials |= {"correct": (item + arm * (item // 2)) % 2, "difficulty": step * arm**2}
+    with pytest.raises(ValueError, match="'difficulty'.*terms determine"):
+        analyze_study(trials, control=0, adjust_adoption=False)
 
 
 def test_few_clusters_are_warned_of(trials):

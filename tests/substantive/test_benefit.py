@@ -262,7 +262,7 @@ def test_invalid_replies_are_warned_of_and_a_parser_reads_them(fitted):
             return f"Maybe {super().answer(request)}"
 
     make = partial(quiet_scorers, cache=None, sensitive_columns="site")
-    with pytest.warns(UserWarning, match="1000 of 1000 replies.*Maybe dog"):
+    with pytest.warns(UserWarning, match="500 in 'control', 500 in 'sets'.*Maybe dog"):
         assert make(Wordy())(*fitted)["gain"] == 0
     assert make(Wordy(), parser=lambda r: r[6:])(*fitted) == make(LastOption())(*fitted)
 
@@ -271,7 +271,7 @@ def test_invalid_replies_are_warned_of_and_a_parser_reads_them(fitted):
     ("settings", "message"),
     [
         (lambda y: {"items": ["a", "b"]}, "items must be a function"),
-        (lambda y: {"items": lambda X: range(1500)}, "gave 1500 for 500 rows"),
+        (lambda y: {"items": lambda X: range(1500)}, "1500 rows, but y_true has 500"),
         (lambda y: {"items": lambda X: X[::-1]}, "different orders"),
         (lambda y: {"items": lambda X: X.assign(pet=y)}, "'pet' of items gives away"),
         (lambda y: {"score": "accuracy"}, "gain_group_min"),

@@ -1,14 +1,19 @@
 import hashlib
+import io
+import json
 import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from openai import OpenAI, Timeout
+from PIL import ExifTags, Image
 
-from fair_mapie.substantive import LLMDecisionMaker, count_requests
+from fair_mapie.substantive import LLMDecisionMaker, Question, count_requests, run_study
+from tests.substantive import saved_studies
 from tests.substantive.pets import N_REQUESTS, ONE_ITEM, FirstOption, run, study
 from tests.substantive.server import API_KEY
 
@@ -120,6 +125,81 @@ def test_a_constrained_study_of_the_second_release_resumes_with_no_request(
         trials = run(maker, **settings)
         # Each stored reply is its item's true label, so a mix-up would show.
         assert trials["correct"].all()
+
+
+@pytest.mark.filterwarnings("ignore:Of 6 replies in each arm")
+@pytest.mark.parametrize("read_only", [False, True])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
+def test_every_study_that_a_release_saved_resumes_with_its_own_replies(
+    tmp_path, stored_client, release, read_only
+):
+    saved = STORED.with_name(f"studies_{release}.sqlite")
+    expected = json.loads(saved.with_suffix(".json").read_text())
+    cache = Path(shutil.copy(saved, tmp_path))
+    if read_only:
+        make_read_only(cache)
+    url = f"http://127.0.0.1:{saved_studies.PORT}/v1"
+    studies = saved_studies.make_studies(stored_client.copy(base_url=url), release)
+    assert list(studies) == list(expected)
+    for name, settings in 2 * list(studies.items()):
+        assert count_requests(**settings, cache=cache) == 0, name
+        trials = run_study(**settings, cache=cache, progress=False)
+        assert " ".join(trials["reply"]) == expected[name], name
+    assert count_replies(cache) == count_replies(saved)
+
+
+def count_replies(path):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute("SELECT count(*) FROM replies").fetchone()[0]
+
+
+def test_a_shuffled_study_takes_no_reply_from_one_in_a_fixed_order(tmp_path, client):
+    # Where the shuffle happens to give this order, both have one key of 0.2.0.
+    settings = {"cache": tmp_path / "c", "labels": ["eel", "dog", "cat"], "repeats": 5}
+    fixed = LLMDecisionMaker(client, "m", constrain=True, shuffle=False)
+    shuffled = replace(fixed, shuffle=True)
+    run(fixed, **settings)
+    assert count_requests(**study(shuffled, **settings)) < 5 * N_REQUESTS
+    run(shuffled, **settings)
+    assert count_requests(**study(fixed, **settings)) == 0
+
+
+def sideways_photo():
+    """Return a photo with an EXIF orientation, and the file that 0.1.0 made of it."""
+    exif, jpeg, png = Image.Exif(), io.BytesIO(), io.BytesIO()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.linear_gradient("L").save(jpeg, format="JPEG", exif=exif)
+    photo = Image.open(jpeg)
+    photo.save(png, format="PNG")
+    return photo, png.getvalue()
+
+
+def dark_image():
+    """Return an image of mode I, and the 16-bit one that 0.1.0 and 0.2.0 sent."""
+    pixels = np.array([[0, 100, 255]])
+    return Image.fromarray(np.int32(pixels)), Image.fromarray(np.uint16(pixels))
+
+
+@pytest.mark.parametrize("in_a_row", [False, True])
+@pytest.mark.parametrize(
+    ("release", "make_images"),
+    [("0.1.0", sideways_photo), ("0.1.0", dark_image), ("0.2.0", dark_image)],
+)
+def test_replies_to_images_that_were_sent_wrongly_resume_with_a_warning(
+    tmp_path, stored_client, release, make_images, in_a_row
+):
+    # A PNG's bytes depend on Pillow's version, so these caches can't be stored files.
+    item, sent = ({"scan": image} if in_a_row else image for image in make_images())
+    maker, replies = LLMDecisionMaker(stored_client, "m"), {}
+    for shown, coverage, reply in (None, None, "eel"), (("cat",), 0.9, "dog"):
+        request = maker.prepare(Question(sent, ("cat", "dog", "eel"), shown, coverage))
+        keyed = request if release == "0.1.0" else maker.identify(request)
+        replies[json.dumps(["LLMDecisionMaker", 0, keyed])] = reply
+    cache = write(tmp_path / "old", VERSION_1, replies)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=f"{release}, which sent some of these"):
+            trials = run(maker, cache=cache, **{**ONE_ITEM, "items": [item]})
+        assert trials["reply"].tolist() == ["eel", "dog"]
 
 
 def test_an_old_cache_resumes_with_a_time_out_that_it_lacked(stored, stored_client):

@@ -237,7 +237,10 @@ def test_only_the_given_options_reach_the_server_and_none_the_repr(server, clien
         ({"control_template": "{item} {"}, "Double any brace"),
         ({"set_template": "{item} {coverage}"}, "set_template must have the fields"),
         ({"request_options": {"stream": True}}, "can't set 'stream'"),
-        ({"constrain": True, "request_options": {"response_format": {}}}, "Leave one"),
+        (
+            {"constrain": True, "request_options": {"response_format": {}}},
+            "can't set 'response_format'",
+        ),
         ({"random_state": None}, "random_state"),
     ],
 )

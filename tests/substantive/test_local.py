@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fair_mapie.substantive import LocalModelDecisionMaker, Question, count_requests
-from fair_mapie.substantive._decision_makers import label_scoring, model_files, tokens
+from fair_mapie.substantive._decision_makers import local, tokens
 from tests.substantive.pets import N_REQUESTS, run, study
 
 pytestmark = pytest.mark.local_model
@@ -68,8 +68,8 @@ def test_the_answer_is_the_most_probable_whole_label(name, monkeypatch):
         scored.append(log_probability(self, label))
         return scored[-1]
 
-    log_probability = label_scoring._ReplyScorer.log_probability
-    monkeypatch.setattr(label_scoring._ReplyScorer, "log_probability", spy)
+    log_probability = local._ReplyScorer.log_probability
+    monkeypatch.setattr(local._ReplyScorer, "log_probability", spy)
     maker = LocalModelDecisionMaker(name, task="What is it?")
     for item in ITEMS:
         request, scored = maker.prepare(Question(item, LABELS, LABELS[1:], 0.9)), []
@@ -104,7 +104,7 @@ def test_a_study_runs_from_a_folder_and_new_weights_are_asked_anew(tmp_path):
 
 @pytest.mark.parametrize(("name", "limit"), [(T5, 512), (GPT2, 1024)])
 def test_a_prompt_that_is_too_long_stops_the_study_first(name, limit, monkeypatch):
-    monkeypatch.delattr(label_scoring, "load_model")
+    monkeypatch.delattr(local, "_load_model")
     with pytest.raises(ValueError, match=f"reads at most {limit}") as caught:
         run(LocalModelDecisionMaker(name), items=[*"abcde", "cat " * limit])
     assert "item 5" in caught.value.__notes__[0]
@@ -112,7 +112,7 @@ def test_a_prompt_that_is_too_long_stops_the_study_first(name, limit, monkeypatc
 
 @pytest.mark.parametrize(("name", "token"), [(T5, "</s>"), (CHAT, "<|im_end|>")])
 def test_users_text_is_never_a_control_token(name, token):
-    files = model_files.ModelFiles(name, ())
+    files = tokens.ModelFiles(name, ())
     plain, marked = (tokens.encode(files, f"a {text} b", "xy") for text in ("", token))
     (end,) = plain.endings
     assert marked.prompt.count(end) == plain.prompt.count(end)
@@ -188,7 +188,7 @@ def test_labels_are_scored_where_the_template_puts_the_answer(
     tmp_path, opening, finished, expected
 ):
     tokenizer = save_chat_model(tmp_path, opening, finished)
-    encoded = tokens.encode(model_files.find_files(tmp_path), "Say <think>", "xy")
+    encoded = tokens.encode(tokens.find_files(tmp_path), "Say <think>", "xy")
     assert tokenizer.decode(encoded.prompt) == f"User: Say <think> Bot:{expected}"
 
 
@@ -242,8 +242,8 @@ def test_any_architecture_gives_the_scores_of_a_plain_forward_pass(tmp_path, kin
             np.logaddexp.reduce([score([*label, end]) for end in encoded.endings])
             for label in encoded.labels
         ]
-        loaded = model_files.load_model(request["model"], "float32", "cpu")
-        scorer = label_scoring._ReplyScorer(loaded, encoded)
+        loaded = local._load_model(request["model"], "float32", "cpu")
+        scorer = local._ReplyScorer(loaded, encoded)
         scores = [scorer.log_probability(label) for label in encoded.labels]
     assert scores == pytest.approx(expected, abs=1e-3)
     assert maker.answer(request) == LABELS[np.argmax(expected)]
@@ -253,11 +253,11 @@ def test_any_architecture_gives_the_scores_of_a_plain_forward_pass(tmp_path, kin
 def test_a_model_of_attention_alone_reads_the_prompt_once(name):
     import torch
 
-    files = model_files.find_files(name)
-    model = model_files.load_model(files, "float32", "cpu")
+    files = tokens.find_files(name)
+    model = local._load_model(files, "float32", "cpu")
     with torch.inference_mode():
-        scorer = label_scoring._ReplyScorer(model, tokens.encode(files, "a b", "xy"))
-    assert scorer._cache_of_lead is not None
+        scorer = local._ReplyScorer(model, tokens.encode(files, "a b", "xy"))
+    assert scorer._prefix_cache is not None
 
 
 def save_bart(folder, **first_tokens):
@@ -282,9 +282,9 @@ def test_a_decoder_starts_from_the_token_that_generate_takes(tmp_path, start, bo
     assert maker.answer(request) in LABELS
 
     encoded = tokens.encode(request["model"], request["prompt"], LABELS)
-    model = model_files.load_model(request["model"], "float32", "cpu")
+    model = local._load_model(request["model"], "float32", "cpu")
     with torch.inference_mode():
-        scorer = label_scoring._ReplyScorer(model, encoded)
+        scorer = local._ReplyScorer(model, encoded)
         generated = model.generate(
             torch.tensor([encoded.prompt]),
             max_new_tokens=1,
@@ -315,5 +315,5 @@ def test_new_weights_behind_a_name_are_asked_anew(monkeypatch):
     maker, question = LocalModelDecisionMaker(T5), Question("x", ("cat", "dog"))
     before = maker.prepare(question)
     assert re.fullmatch("[0-9a-f]{40}", *before["model"].version)
-    monkeypatch.setattr(model_files, "_find_commit", lambda name: "later")
+    monkeypatch.setattr(tokens, "_find_commit", lambda name: "later")
     assert maker.prepare(question) != before

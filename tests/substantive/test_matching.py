@@ -60,7 +60,7 @@ AWKWARD = ["<script>", "{0}", "a.*", "it's", "Answer: no"]
         *[(AWKWARD, f"Label: {label}", label) for label in AWKWARD],
     ],
 )
-def test_a_label_counts_alone_or_after_a_lead(labels, reply, label):
+def test_a_label_counts_alone_or_after_a_prefix(labels, reply, label):
     assert LabelMatcher(labels).match(reply) == labels.index(label)
 
 

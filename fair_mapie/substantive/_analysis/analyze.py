@@ -1,17 +1,18 @@
 """Who gained from the sets, and how sure that is."""
 
+import warnings
 from collections.abc import Hashable
-
-import pandas as pd
 
 from fair_mapie._inputs import check_option, check_real
 from fair_mapie._typing import Data
-from fair_mapie.substantive._analysis.checks import check_cells, warn_of_few_clusters
-from fair_mapie.substantive._analysis.contrasts import Contrasts
-from fair_mapie.substantive._analysis.max_ror import max_ror_table
-from fair_mapie.substantive._analysis.odds import fit_odds_ratios, odds_ratio_table
+from fair_mapie.substantive._analysis.odds import fit_odds_ratios
 from fair_mapie.substantive._analysis.result import StudyResult
-from fair_mapie.substantive._analysis.trials import Trials, read_trials
+from fair_mapie.substantive._analysis.trials import Trials
+
+# With fewer, robust standard errors are too small.
+FEW_CLUSTERS = 30
+# Arms times groups. Memory grows with the square of their number.
+MAX_CELLS = 2_000
 
 
 def analyze_study(
@@ -104,44 +105,42 @@ def analyze_study(
     """
     check_real(confidence_level, "confidence_level", 0, 1)
     check_option(correlation, "correlation", ["auto", "exchangeable", "independence"])
-    encoded = read_trials(trials, control, cluster)
-    check_cells(encoded, cluster)
+    encoded = Trials(trials, control, cluster)
+    _check_cells(encoded, cluster)
 
     fit = fit_odds_ratios(encoded, adjust_adoption, correlation)
-    max_ror = max_ror_table(fit, encoded, confidence_level)
+    result = StudyResult(encoded, fit, confidence_level)
     # Only now, so that no warning comes before an error.
-    warn_of_few_clusters(encoded, cluster)
-    contrasts = Contrasts(encoded, fit, confidence_level)
-
-    # In each table the first row is control, and the others are the methods.
-    accuracy = encoded.mean(encoded.correct)
-    adoption = None
-    if encoded.adopted is not None:
-        adoption = encoded.mean(encoded.adopted).iloc[1:]
-    invalid = None
-    if encoded.invalid is not None:
-        invalid = encoded.mean(encoded.invalid)
-    return StudyResult(
-        max_ror=max_ror["max_ror"],
-        max_ror_interval=max_ror[["low", "high"]],
-        p_value=max_ror["p_value"],
-        odds_ratios=odds_ratio_table(fit, encoded, confidence_level),
-        accuracy=accuracy,
-        gain=accuracy.iloc[1:] - accuracy.iloc[0],
-        gain_interval=_gain_intervals(contrasts, encoded),
-        adoption=adoption,
-        invalid=invalid,
-        n_trials=encoded.total(),
-        coefficients=fit.coefficients,
-        correlation=fit.correlation,
-        confidence_level=confidence_level,
-        simulated=encoded.simulated,
-        _contrasts=contrasts,
-    )
+    few = encoded.count_distinct(encoded.cluster) < FEW_CLUSTERS
+    if few.any():
+        warnings.warn(
+            f"The (arm, group) {encoded.name_cells(few)} have under {FEW_CLUSTERS} "
+            f"values of {cluster!r}, so the intervals may be too narrow and the "
+            "p-values too small. Add trials, or merge small groups.",
+            stacklevel=2,
+        )
+    return result
 
 
-def _gain_intervals(contrasts: Contrasts, trials: Trials) -> pd.DataFrame:
-    """Bound each method's change in accuracy from control, which is arm 0."""
-    methods = range(1, len(trials.arms))
-    gains = pd.concat([contrasts.accuracy(0, method) for method in methods])
-    return gains[["low", "high"]].set_axis(trials.treated_cells)
+def _check_cells(trials: Trials, cluster: Hashable) -> None:
+    """Refuse a cell, which is one group in one arm, without odds or a variance."""
+    if trials.n_cells > MAX_CELLS:
+        n_arms, n_groups = trials.shape
+        raise ValueError(
+            f"trials has {n_arms:,} arms and {n_groups:,} groups, but their product "
+            f"may be at most {MAX_CELLS:,}. Merge groups, or take a few arms at a time."
+        )
+    too_few = trials.count_distinct(trials.cluster) < 2
+    if too_few.any():
+        raise ValueError(
+            f"The (arm, group) {trials.name_cells(too_few)} have no trials, or all "
+            f"share one value of {cluster!r}, so their variance can't be estimated. "
+            "Add trials, merge small groups, drop that arm, or check `cluster`."
+        )
+    all_alike = trials.mean(trials.correct).isin([0, 1])
+    if all_alike.any(axis=None):
+        raise ValueError(
+            "Perfect separation: the answers are all right or all wrong for the "
+            f"(arm, group) {trials.name_cells(all_alike)}, so no odds ratio exists. "
+            "Add trials, merge small groups, or drop that arm or group."
+        )

@@ -1,13 +1,65 @@
-"""Differences between two arms, with intervals that allow for their shared clusters."""
+"""Contrasts between groups (maxROR) and between arms, with robust intervals."""
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.substantive._analysis.max_ror import variance_of_differences
 from fair_mapie.substantive._analysis.odds import Fit
 from fair_mapie.substantive._analysis.trials import Trials
+
+# A variance of log odds ratios below this is rounding error.
+NO_VARIANCE = 1e-12
+COMPARISON = ["before", "after", "change", "low", "high"]
+
+
+def max_ror_table(fit: Fit, trials: Trials, confidence_level: float) -> pd.DataFrame:
+    """Return each method's ``max_ror``, ``low`` and ``high`` bounds, and ``p_value``.
+
+    maxROR is ``exp(gap) - 1`` for the largest gap between two groups' log odds ratios.
+    Tukey and Kramer's intervals hold for all the gaps at once, and so for the largest.
+    """
+    methods = trials.arms[1:]
+    n_groups = len(trials.groups)
+    first, second = np.triu_indices(n_groups, k=1)
+
+    # From here on, a row is a method and a column is a pair of groups.
+    log_ratios = fit.log_odds_ratios[1:]
+    gaps = np.abs(log_ratios[:, first] - log_ratios[:, second])
+    within_method = np.einsum("agah->agh", fit.covariance)[1:]
+    variances = _variance_of_differences(within_method, first, second)
+    varies = (variances > NO_VARIANCE).all(axis=1)
+    if not varies.all():
+        method = methods[~varies][0]
+        raise ValueError(
+            f"The odds ratios of the arm {method!r} don't vary from cluster to "
+            "cluster, as when its answers copy those of control, so no interval "
+            "exists. Check that the decision maker sees the sets."
+        )
+
+    # The studentized range is scaled to the error of one mean, not of a difference.
+    errors = np.sqrt(variances / 2)
+    null_distribution = stats.studentized_range(n_groups, np.inf)
+    margins = null_distribution.ppf(confidence_level) * errors
+    low = (gaps - margins).max(axis=1).clip(min=0)
+    high = (gaps + margins).max(axis=1)
+    statistic = (gaps / errors).max(axis=1)
+    columns = {
+        "max_ror": np.expm1(gaps.max(axis=1)),
+        "low": np.expm1(low),
+        "high": np.expm1(high),
+        "p_value": null_distribution.sf(statistic),
+    }
+    return pd.DataFrame(columns, index=methods)
+
+
+def _variance_of_differences(covariance: Floats, first: Ints, second: Ints) -> Floats:
+    """Return the variance of ``x[first] - x[second]``, from the last two axes."""
+    return (
+        covariance[..., first, first]
+        + covariance[..., second, second]
+        - 2 * covariance[..., first, second]
+    )
 
 
 class Contrasts:
@@ -23,21 +75,22 @@ class Contrasts:
         # Two arms often differ on a few questions only, which alone would give too
         # narrow an interval. So, after Bonett and Price, each arm adds the variance of
         # one more question on which it differs.
-        self._padding = 1 / trials.count_distinct(trials.question) ** 2
+        self._added_variance = 1 / trials.count_distinct(trials.question) ** 2
 
     def accuracy(self, a: int, b: int) -> pd.DataFrame:
-        """Return each group's accuracy in arm b less that in arm a, and its bounds."""
-        change = self._accuracy[b] - self._accuracy[a]
+        """Return each group's accuracy in arms a and b, and the change's interval."""
+        before, after = self._accuracy[[a, b]]
+        change = after - before
         covariance = self._covariance
         variance = covariance[a, a] + covariance[b, b] - 2 * covariance[a, b]
-        variance += self._padding[a] + self._padding[b]
+        variance += self._added_variance[a] + self._added_variance[b]
         n_clusters = np.minimum(self._n_clusters[a], self._n_clusters[b])
         margin = stats.t.isf(self._tail, df=n_clusters - 1) * np.sqrt(variance)
-        columns = {"change": change, "low": change - margin, "high": change + margin}
-        return pd.DataFrame(columns, index=self._groups)
+        columns = [before, after, change, change - margin, change + margin]
+        return pd.DataFrame(np.column_stack(columns), self._groups, COMPARISON)
 
     def max_ror(self, a: int, b: int) -> pd.Series:
-        """Return arm b's maxROR less arm a's, and its bounds.
+        """Return the maxROR of arms a and b, and the change's interval.
 
         A ROR is one group's odds ratio over another's. An arm's maxROR follows from the
         largest over ordered pairs of groups, so the change is the largest over b's
@@ -67,19 +120,20 @@ class Contrasts:
             differences = rors_b[pair] - rors_a
             low = max(low, (differences - margins).min())
             high = max(high, (differences + margins).min())
-        change = rors_b.max() - rors_a.max()
-        return pd.Series({"change": change, "low": low, "high": high})
+        before = rors_a.max() - 1
+        after = rors_b.max() - 1
+        return pd.Series([before, after, after - before, low, high], COMPARISON)
 
     def _rors(self, arm: int, first: Ints, second: Ints) -> tuple[Floats, Floats]:
         """Return the arm's ROR for each pair of groups, and its variance."""
         log_ratios = self._fit.log_odds_ratios[arm]
         rors = np.exp(log_ratios[first] - log_ratios[second])
-        # The delta method, twice: from an accuracy to its logit for the padding, and
-        # from a log ROR to the ROR.
+        # The delta method, twice: from an accuracy to its logit for the added variance,
+        # and from a log ROR to the ROR.
         slope = self._accuracy[arm] * (1 - self._accuracy[arm])
-        padding = np.diag(self._padding[arm] / slope**2)
-        covariance = self._fit.covariance[arm, :, arm, :] + padding
-        return rors, rors**2 * variance_of_differences(covariance, first, second)
+        added = np.diag(self._added_variance[arm] / slope**2)
+        covariance = self._fit.covariance[arm, :, arm, :] + added
+        return rors, rors**2 * _variance_of_differences(covariance, first, second)
 
 
 def _accuracy_covariance(trials: Trials, n_clusters: Ints) -> Floats:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fair_mapie._plotting import COLORS, MARKERS, get_axes, plain_text
+from fair_mapie._plotting import get_axes, plain_text, series_style
 from fair_mapie._typing import Data
 from fair_mapie.substantive._analysis.analyze import analyze_study
 from fair_mapie.substantive._analysis.result import StudyResult, describe_harms
@@ -15,7 +15,6 @@ from fair_mapie.substantive._analysis.result import StudyResult, describe_harms
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.container import ErrorbarContainer
-    from matplotlib.ticker import Locator
 
 
 class StudyDisplay:
@@ -98,8 +97,12 @@ class StudyDisplay:
         self.errorbars_ = [self._draw_group(ax, group) for group in range(n_groups)]
         self._draw_scale(ax)
         self._draw_method_names(ax)
-        self._draw_title(ax)
-        self._draw_legend(ax)
+        subject = "Simulated gain" if self.result.simulated else "Gain"
+        level = f"{100 * self.result.confidence_level:g}%"
+        ax.set_title(f"{subject} from the sets, with {level} intervals")
+        names = [plain_text(group, 20) for group in self.result.gain.columns]
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        ax.legend(self.errorbars_, names, title="Group", frameon=False, **beside)
         self.ax_ = ax
         self.figure_ = ax.figure
         return self
@@ -112,13 +115,9 @@ class StudyDisplay:
         # The groups spread evenly over the middle 70% of a row.
         offset = 0.7 * ((group + 0.5) / n_groups - 0.5)
         heights = np.arange(n_methods) + offset
-        bars = ax.errorbar(
-            odds_ratios,
-            heights,
-            xerr=np.abs([odds_ratios - lows, highs - odds_ratios]),
-            fmt=MARKERS[group % len(MARKERS)],
-            color=COLORS[group % len(COLORS)],
-        )
+        color, marker = series_style(group)
+        errors = np.abs([odds_ratios - lows, highs - odds_ratios])
+        bars = ax.errorbar(odds_ratios, heights, xerr=errors, fmt=marker, color=color)
         gains = self.result.gain.iloc[:, group]
         for gain, high, height in zip(gains, highs, heights, strict=True):
             ax.annotate(
@@ -140,7 +139,11 @@ class StudyDisplay:
         span = high / low
         # The gains are written to the right of the intervals, and need 7% more room.
         ax.set_xlim(low, high * span**0.07)
-        ax.xaxis.set_major_locator(_choose_ticks(span))
+        if span < 8:
+            # Ticks by decade would leave the usual range, 0.8 to 2, nearly bare.
+            ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+        elif span < 1000:
+            ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_locator(ticker.NullLocator())
         ax.set_xlabel(
@@ -164,31 +167,3 @@ class StudyDisplay:
         ax.set_yticks(range(len(names)), names)
         # The axis runs downwards, so that the first method is on top.
         ax.set_ylim(len(names) - 0.5, -0.5)
-
-    def _draw_title(self, ax: Axes) -> None:
-        subject = "Simulated gain" if self.result.simulated else "Gain"
-        level = f"{100 * self.result.confidence_level:g}%"
-        ax.set_title(f"{subject} from the sets, with {level} intervals")
-
-    def _draw_legend(self, ax: Axes) -> None:
-        groups = self.result.gain.columns
-        ax.legend(
-            self.errorbars_,
-            [plain_text(group, 20) for group in groups],
-            title="Group",
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            frameon=False,
-        )
-
-
-def _choose_ticks(span: float) -> Locator:
-    """Suit the ticks to an axis whose right end is `span` times its left end."""
-    from matplotlib import ticker
-
-    if span < 8:
-        # Ticks by decade would leave the usual range, 0.8 to 2, nearly bare.
-        return ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
-    if span < 1000:
-        return ticker.LogLocator(subs=(1, 2, 5))
-    return ticker.LogLocator(subs=(1,))

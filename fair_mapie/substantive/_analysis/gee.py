@@ -16,6 +16,8 @@ MAX_LOGIT = 30
 MAX_STEPS = 100
 # The fit has converged once no coefficient moves by this much.
 STEP_TOLERANCE = 1e-9
+# Beyond this, the inverse of the information keeps under four of its sixteen digits.
+MAX_CONDITION = 1e12
 
 
 @dataclass(frozen=True)
@@ -32,28 +34,21 @@ class Solution:
     bread: Floats
 
 
-def solve_gee(
-    X: sparse.csr_array, y: Floats, cluster: Ints, *, exchangeable: bool
-) -> Solution | None:
-    """Fit by Fisher scoring, or return None if there is no valid solution."""
-    zeros = np.zeros(X.shape[1])
-    independent = _fisher_scoring(X, y, cluster, zeros, exchangeable=False)
-    if independent is None or not exchangeable:
-        return independent
-    # The correlation is estimated from residuals, which need a fit to start from.
-    return _fisher_scoring(X, y, cluster, independent.coefficients, exchangeable=True)
-
-
 def sum_by(codes: Ints, weights: Floats) -> sparse.csr_array:
     """Return the matrix that sums weighted rows by their code."""
     rows = np.arange(len(codes))
     return sparse.csr_array((weights, (codes, rows)))
 
 
-def _fisher_scoring(
-    X: sparse.csr_array, y: Floats, cluster: Ints, start: Floats, *, exchangeable: bool
+def solve_gee(
+    X: sparse.csr_array, y: Floats, cluster: Ints, start: Solution | None = None
 ) -> Solution | None:
-    coefficients = start
+    """Fit by Fisher scoring, or return None if there is no single, finite solution.
+
+    The working correlation is independence. Given that fit as `start`, from whose
+    residuals a correlation can be estimated, it is exchangeable.
+    """
+    coefficients = np.zeros(X.shape[1]) if start is None else start.coefficients
     sizes = np.bincount(cluster)
     for _ in range(MAX_STEPS):
         logits = X @ coefficients
@@ -65,7 +60,7 @@ def _fisher_scoring(
         residuals = (y - fitted) / std
 
         rho = 0.0
-        if exchangeable:
+        if start is not None:
             rho = _estimate_correlation(residuals, cluster, n_terms=X.shape[1])
         # A cluster's correlation matrix has these eigenvalues, which must be positive.
         if min(1 - rho, 1 + rho * (sizes.max() - 1)) <= 0:
@@ -74,13 +69,21 @@ def _fisher_scoring(
         # divisor is the same for all clusters, and cancels.
         share = rho / (1 + rho * (sizes - 1))
 
-        scores = _cluster_scores(X, cluster, std, residuals, share)
+        # Each cluster's ``(std * X).T @ (I - share) @ residuals``.
+        decorrelated = residuals - (share * np.bincount(cluster, residuals))[cluster]
+        scores = sum_by(cluster, std * decorrelated) @ X
+        # The sum of the clusters' ``(std * X).T @ (I - share) @ (std * X)``.
+        cluster_sums = sum_by(cluster, std) @ X
+        information = _weighted_gram(X, std**2) - _weighted_gram(cluster_sums, share)
         try:
-            bread = np.linalg.inv(_information(X, cluster, std, share))
+            bread = np.linalg.inv(information)
         except np.linalg.LinAlgError:
             return None
         step = bread @ scores.sum(axis=0)
         if np.abs(step).max() < STEP_TOLERANCE:
+            # Collinearity, or separation lost in rounding, can look like convergence.
+            if np.linalg.cond(information, p=1) > MAX_CONDITION:
+                return None
             return Solution(coefficients, fitted, scores, bread)
         coefficients = coefficients + step
     return None
@@ -101,23 +104,6 @@ def _estimate_correlation(residuals: Floats, cluster: Ints, n_terms: int) -> flo
     covariance = sum_of_products / (n_pairs - n_terms)
     variance = sum_of_squares / (n_trials - n_terms)
     return covariance / variance
-
-
-def _cluster_scores(
-    X: sparse.csr_array, cluster: Ints, std: Floats, residuals: Floats, share: Floats
-) -> sparse.csr_array:
-    """Return ``(std * X).T @ (I - share) @ residuals`` for each cluster."""
-    shared_part = share * np.bincount(cluster, residuals)
-    decorrelated = residuals - shared_part[cluster]
-    return sum_by(cluster, std * decorrelated) @ X
-
-
-def _information(
-    X: sparse.csr_array, cluster: Ints, std: Floats, share: Floats
-) -> Floats:
-    """Return ``(std * X).T @ (I - share) @ (std * X)``, summed over the clusters."""
-    cluster_sums = sum_by(cluster, std) @ X
-    return _weighted_gram(X, std**2) - _weighted_gram(cluster_sums, share)
 
 
 def _weighted_gram(X: sparse.csr_array, weights: Floats) -> Floats:

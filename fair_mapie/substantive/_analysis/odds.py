@@ -1,15 +1,14 @@
-"""Each cell's odds ratio against control, from the fitted model."""
+"""The model ``correct ~ arm * group + covariates``, and its odds ratios."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special, stats
+from scipy import linalg, sparse, special, stats
 
-from fair_mapie._typing import Floats
-from fair_mapie.substantive._analysis.checks import check_covariates
+from fair_mapie._inputs import describe_key
+from fair_mapie._typing import Floats, Ints
 from fair_mapie.substantive._analysis.gee import Solution, solve_gee, sum_by
-from fair_mapie.substantive._analysis.model import Model, build_model, coefficient_table
 from fair_mapie.substantive._analysis.trials import Trials
 
 # A bias of a quarter of a standard error costs a 95% interval under one point.
@@ -29,76 +28,104 @@ class Fit:
     correlation: str
 
     @property
-    def variances(self) -> Floats:
-        """The diagonal of `covariance`, with shape (n_arms, n_groups)."""
-        return np.einsum("agag->ag", self.covariance)
+    def std_errors(self) -> Floats:
+        """Those of the log odds ratios. Rounding can leave a variance just below 0."""
+        return np.sqrt(np.einsum("agag->ag", self.covariance).clip(min=0))
 
 
 def fit_odds_ratios(trials: Trials, adjust_adoption: bool, correlation: str) -> Fit:
     """Fit ``correct ~ arm * group + difficulty``, and ``adopted`` if asked."""
-    model = build_model(trials, adjust_adoption)
-    check_covariates(model, trials)
-    if correlation == "auto":
-        fit = _fit(model, trials, adjust_adoption, "exchangeable")
-        if fit is None or (adjust_adoption and _is_biased(fit, trials)):
-            fit = _fit(model, trials, adjust_adoption, "independence")
-    else:
-        fit = _fit(model, trials, adjust_adoption, correlation)
-    if fit is None:
+    covariates = _choose_covariates(trials, adjust_adoption)
+    # An indicator for each cell spans the same space as the formula's terms. With
+    # standardized covariates, it is sparse and stable to fit.
+    standardized = (covariates - covariates.mean()) / covariates.std()
+    indicators = sum_by(trials.cell, np.ones(len(trials.cell))).T
+    X = sparse.hstack([indicators, sparse.csr_array(standardized.to_numpy())])
+    X = sparse.csr_array(X)
+
+    def summarize(gee: Solution, correlation: str) -> Fit:
+        covariance = _sandwich(gee.scores, gee.bread)
+        table = _coefficient_table(trials, covariates, gee.coefficients, covariance)
+        if adjust_adoption:
+            # The coefficients hold adoption fixed, and so miss what a set does by being
+            # adopted. Averaged probabilities include it.
+            logits, covariance = _averaged_logits(X, gee, trials)
+        else:
+            logits = gee.coefficients[: trials.n_cells]
+            covariance = covariance[: trials.n_cells, : trials.n_cells]
+        logits = logits.reshape(trials.shape)
+        covariance = covariance.reshape(*trials.shape, *trials.shape)
+        # A covariance is linear on each side, so control comes off each side in turn.
+        covariance = covariance - covariance[:1]
+        covariance = covariance - covariance[:, :, :1]
+        return Fit(logits - logits[0], covariance, table, correlation)
+
+    independent = solve_gee(X, trials.correct, trials.cluster)
+    if independent is None:
+        raise ValueError(_explain_failure(X, covariates, trials))
+    if correlation == "independence":
+        return summarize(independent, correlation)
+
+    exchangeable = solve_gee(X, trials.correct, trials.cluster, start=independent)
+    if exchangeable is not None:
+        fit = summarize(exchangeable, "exchangeable")
+        is_biased = adjust_adoption and _is_biased(fit, trials)
+        if correlation == "exchangeable" or not is_biased:
+            return fit
+    elif correlation == "exchangeable":
         raise ValueError(
-            f"The GEE found no valid solution with correlation={correlation!r}. The "
-            "exchangeable one fails where large clusters meet adjust_adoption=True, or "
-            "a cluster's answers are all alike: leave correlation at 'auto'. If it is, "
-            "look for extreme values of 'difficulty'."
+            "The GEE found no valid solution with correlation='exchangeable', as where "
+            "large clusters meet adjust_adoption=True, or a cluster's answers are all "
+            "alike. Leave correlation at 'auto'."
         )
-    return fit
+    return summarize(independent, "independence")
 
 
 def odds_ratio_table(fit: Fit, trials: Trials, confidence_level: float) -> pd.DataFrame:
     """Return the odds ratio of each cell outside control, with its Wald interval."""
     log_ratios = fit.log_odds_ratios[1:].ravel()
-    # Rounding can leave a variance just below 0.
-    errors = np.sqrt(fit.variances[1:].clip(min=0)).ravel()
-    margins = stats.norm.ppf((1 + confidence_level) / 2) * errors
-    columns = {
-        "odds_ratio": log_ratios,
-        "low": log_ratios - margins,
-        "high": log_ratios + margins,
-    }
-    return np.exp(pd.DataFrame(columns, index=trials.treated_cells))
+    margins = stats.norm.ppf((1 + confidence_level) / 2) * fit.std_errors[1:].ravel()
+    table = np.exp([log_ratios, log_ratios - margins, log_ratios + margins]).T
+    return pd.DataFrame(table, trials.treated_cells, ["odds_ratio", "low", "high"])
 
 
-def _fit(
-    model: Model, trials: Trials, adjust_adoption: bool, correlation: str
-) -> Fit | None:
-    exchangeable = correlation == "exchangeable"
-    gee = solve_gee(model.X, trials.correct, trials.cluster, exchangeable=exchangeable)
-    if gee is None:
-        return None
-    robust_covariance = _sandwich(gee.scores, gee.bread)
+def _choose_covariates(trials: Trials, adjust_adoption: bool) -> pd.DataFrame:
+    """Leave out a covariate only where that changes no odds ratio."""
+    covariates = {}
+    group = trials.cell % len(trials.groups)
+    if _varies_within(trials.difficulty, group):
+        covariates["difficulty"] = trials.difficulty
     if adjust_adoption:
-        # The coefficients hold adoption fixed, and so miss what a set does by being
-        # adopted. Averaged probabilities include it.
-        logits, covariance = _averaged_logits(model.X, gee, trials)
-    else:
-        n_cells = trials.n_cells
-        logits = gee.coefficients[:n_cells]
-        covariance = robust_covariance[:n_cells, :n_cells]
-    log_ratios, covariance = _subtract_control(logits, covariance, trials.shape)
-    table = coefficient_table(model, trials, gee.coefficients, robust_covariance)
-    return Fit(log_ratios, covariance, table, correlation)
+        if trials.adopted is None:
+            raise ValueError(
+                "trials has no column 'adopted'. Add it (1 where the answer is in the "
+                "set), or pass adjust_adoption=False."
+            )
+        if _varies_within(trials.adopted, trials.cell):
+            covariates["adopted"] = trials.adopted
+    return pd.DataFrame(covariates, index=range(len(trials.cell)), dtype=float)
 
 
-def _subtract_control(
-    logits: Floats, covariance: Floats, shape: tuple[int, int]
-) -> tuple[Floats, Floats]:
-    """Turn the cells' logits, and their covariance, into those of log odds ratios."""
-    logits = logits.reshape(shape)
-    covariance = covariance.reshape(*shape, *shape)
-    # A covariance is linear on each side, so control comes off each side in turn.
-    covariance = covariance - covariance[:1]
-    covariance = covariance - covariance[:, :, :1]
-    return logits - logits[0], covariance
+def _varies_within(values: Floats, codes: Ints) -> bool:
+    n_distinct = pd.Series(values).groupby(codes).nunique()
+    return bool(n_distinct.max() > 1)
+
+
+def _explain_failure(
+    X: sparse.csr_array, covariates: pd.DataFrame, trials: Trials
+) -> str:
+    """Name the covariate at fault. The cells alone always have a solution."""
+    name = "difficulty"
+    way_out = "Mend any extreme value, or set it to a constant to leave it out."
+    # `adopted` is the last column.
+    if "adopted" in covariates and solve_gee(X[:, :-1], trials.correct, trials.cluster):
+        name = "adopted"
+        way_out = "Pass adjust_adoption=False."
+    return (
+        f"The GEE has no single, finite coefficient for {name!r}. Either the other "
+        "terms determine that column, or at some of its values the answers are all "
+        f"right or all wrong (perfect separation). {way_out}"
+    )
 
 
 def _averaged_logits(
@@ -140,6 +167,40 @@ def _is_biased(fit: Fit, trials: Trials) -> bool:
     observed_logits = special.logit(accuracy)
     observed_log_ratios = observed_logits - observed_logits[0]
     bias = fit.log_odds_ratios - observed_log_ratios
-    # Squares are compared, as a variance that rounds to below 0 has no root.
-    too_large = bias**2 > MAX_BIAS**2 * fit.variances
-    return bool(too_large.any())
+    return bool((np.abs(bias) > MAX_BIAS * fit.std_errors).any())
+
+
+def _coefficient_table(
+    trials: Trials, covariates: pd.DataFrame, coefficients: Floats, covariance: Floats
+) -> pd.DataFrame:
+    """Report the design's coefficients as the formula's terms, with Wald tests."""
+    # A main effect is a difference from the first arm or group, and an interaction is
+    # a difference of those differences.
+    of_cells = np.kron(*map(_treatment_contrasts, trials.shape))
+    # Undo the standardization: its scale in the slopes, its shift in the intercept.
+    contrasts = linalg.block_diag(of_cells, np.diag(1 / covariates.std()))
+    contrasts[0, trials.n_cells :] = -covariates.mean() / covariates.std()
+    terms = pd.Index([*_term_names(trials), *covariates], name="term")
+    estimate = pd.Series(contrasts @ coefficients, index=terms)
+    # This is the diagonal of `contrasts @ covariance @ contrasts.T`.
+    variance = ((contrasts @ covariance) * contrasts).sum(axis=1)
+    error = np.sqrt(variance.clip(min=0))
+    p_value = 2 * stats.norm.sf(abs(estimate / error))
+    return pd.DataFrame({"estimate": estimate, "std_error": error, "p_value": p_value})
+
+
+def _treatment_contrasts(n_levels: int) -> Floats:
+    """Return the matrix that keeps the first level, and takes it from each other."""
+    matrix = np.eye(n_levels)
+    matrix[1:, 0] = -1
+    return matrix
+
+
+def _term_names(trials: Trials) -> list[str]:
+    """Name the intercept, main effects and interactions, in the order of the cells."""
+    arm_terms = [f"arm[{describe_key(arm)}]" for arm in trials.arms[1:]]
+    group_terms = [f"group[{describe_key(group)}]" for group in trials.groups[1:]]
+    names = ["intercept", *group_terms]
+    for arm_term in arm_terms:
+        names += [arm_term, *(f"{arm_term}:{term}" for term in group_terms)]
+    return names

@@ -1,17 +1,18 @@
-"""What a study found."""
+"""What a study found, and what changes when one method replaces another."""
+
+from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs import preview
-from fair_mapie.substantive._analysis.comparison import StudyComparison
-from fair_mapie.substantive._analysis.contrasts import Contrasts
+from fair_mapie.substantive._analysis.contrasts import Contrasts, max_ror_table
+from fair_mapie.substantive._analysis.odds import Fit, odds_ratio_table
+from fair_mapie.substantive._analysis.trials import Trials
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class StudyResult:
     """The findings of :func:`analyze_study`. Methods are the arms other than control.
 
@@ -65,21 +66,29 @@ class StudyResult:
     ...
     """
 
-    max_ror: pd.Series
-    max_ror_interval: pd.DataFrame
-    p_value: pd.Series
-    odds_ratios: pd.DataFrame
-    accuracy: pd.DataFrame
-    gain: pd.DataFrame
-    gain_interval: pd.DataFrame
-    adoption: pd.DataFrame | None
-    invalid: pd.DataFrame | None
-    n_trials: pd.DataFrame
-    coefficients: pd.DataFrame
-    correlation: str
-    confidence_level: float
-    simulated: bool
-    _contrasts: Contrasts
+    def __init__(self, trials: Trials, fit: Fit, confidence_level: float) -> None:
+        tests = max_ror_table(fit, trials, confidence_level)
+        self.max_ror = tests["max_ror"]
+        self.max_ror_interval = tests[["low", "high"]]
+        self.p_value = tests["p_value"]
+        self.odds_ratios = odds_ratio_table(fit, trials, confidence_level)
+
+        # In each table the first row is control, and the others are the methods.
+        self.accuracy = trials.mean(trials.correct)
+        self.gain = self.accuracy.iloc[1:] - self.accuracy.iloc[0]
+        self._contrasts = Contrasts(trials, fit, confidence_level)
+        methods = range(1, len(trials.arms))
+        gains = pd.concat([self._contrasts.accuracy(0, method) for method in methods])
+        self.gain_interval = gains[["low", "high"]].set_axis(trials.treated_cells)
+
+        adopted = trials.adopted
+        self.adoption = None if adopted is None else trials.mean(adopted).iloc[1:]
+        self.invalid = None if trials.invalid is None else trials.mean(trials.invalid)
+        self.n_trials = trials.total()
+        self.coefficients = fit.coefficients
+        self.correlation = fit.correlation
+        self.confidence_level = confidence_level
+        self.simulated = trials.simulated
 
     def summary(self) -> pd.DataFrame:
         """Put the findings in one table, with the groups pooled.
@@ -96,11 +105,8 @@ class StudyResult:
             columns["adoption"] = self._pool(self.adoption)
         if self.invalid is not None:
             columns["invalid"] = self._pool(self.invalid)
-        columns["max_ror"] = self.max_ror
-        columns["low"] = self.max_ror_interval["low"]
-        columns["high"] = self.max_ror_interval["high"]
-        columns["p_value"] = self.p_value
         table = pd.DataFrame(columns, index=accuracy.index)
+        table = table.join([self.max_ror, self.max_ror_interval, self.p_value])
         return table.rename_axis("simulated arm" if self.simulated else "arm")
 
     def compare(self, a: Hashable, b: Hashable) -> StudyComparison:
@@ -126,42 +132,7 @@ class StudyResult:
                 f"a and b must be two different arms among {preview(arms)}; got {a!r} "
                 f"and {b!r}."
             )
-        before = arms.index(a)
-        after = arms.index(b)
-
-        accuracy = self._contrasts.accuracy(before, after)
-        accuracy.insert(0, "before", self.accuracy.iloc[before])
-        accuracy.insert(1, "after", self.accuracy.iloc[after])
-
-        # Control is the first arm, and against itself has a maxROR of 0.
-        by_arm = [0.0, *self.max_ror]
-        change = self._contrasts.max_ror(before, after)
-        max_ror = pd.Series(
-            {"before": by_arm[before], "after": by_arm[after], **change}
-        )
-        return StudyComparison(
-            arms=(a, b),
-            accuracy=accuracy,
-            max_ror=max_ror,
-            levels_down=self._levels_down(before, accuracy, max_ror),
-            confidence_level=self.confidence_level,
-            simulated=self.simulated,
-        )
-
-    def _levels_down(
-        self, before: int, accuracy: pd.DataFrame, max_ror: pd.Series
-    ) -> bool:
-        """Tell whether maxROR fell only because the group that gained most lost."""
-        more_equal = max_ror["change"] < 0
-        if not more_equal:
-            return False
-        # Nothing is more equal than control, so `before` is a method. The odds ratios
-        # have no row for control.
-        odds_ratios = self.odds_ratios["odds_ratio"].to_numpy().reshape(self.gain.shape)
-        gained_most = odds_ratios[before - 1].argmax()
-        that_group_lost = accuracy["high"].iloc[gained_most] < 0
-        no_group_gained = accuracy["low"].max() <= 0
-        return bool(that_group_lost and no_group_gained)
+        return StudyComparison(self, arms.index(a), arms.index(b))
 
     def _pool(self, shares: pd.DataFrame) -> pd.Series:
         """Average each arm's shares over the groups, weighted by their trials."""
@@ -194,6 +165,103 @@ class StudyResult:
             if harms:
                 lines.append(f"{method!r} {harms}.")
         return "\n".join(lines)
+
+
+class StudyComparison:
+    """The findings of :meth:`StudyResult.compare`. Print it to read them.
+
+    Attributes
+    ----------
+    arms : tuple of shape (2,)
+        The arm before, and the arm after.
+    accuracy : DataFrame of shape (n_groups, 5)
+        Each group's accuracy ``before`` and ``after``, and the ``change``, with its
+        ``low`` and ``high`` bounds.
+    max_ror : Series of shape (5,)
+        The same for maxROR.
+    levels_down : bool
+        Whether maxROR is lower after, while the group that gained most before is shown
+        to lose, and no group is shown to gain.
+    confidence_level : float
+        The level of the intervals. Each holds alone, not all at once.
+    simulated : bool
+        Whether any of the trials were simulated.
+
+    Examples
+    --------
+    The second method takes the small sets from group "a", and gives "b" nothing.
+
+    >>> from fair_mapie.substantive import (
+    ...     SimulatedDecisionMaker, analyze_study, run_study
+    ... )
+    >>> sets = {"marginal": [{0}, {0, 1, 2}] * 300, "even": [{0, 1, 2}] * 600}
+    >>> trials = run_study(
+    ...     range(600), [0] * 600, sets, SimulatedDecisionMaker(random_state=0),
+    ...     sensitive_features=["a", "b"] * 300, labels=range(5), coverage=0.9,
+    ...     cache=None, progress=False,
+    ... )
+    >>> analyze_study(trials, adjust_adoption=False).compare("marginal", "even")
+    Simulated accuracy from 'marginal' to 'even', with 95% intervals
+    ...
+    'even' is more equal only because 'a' lost: no group is shown to gain.
+    """
+
+    def __init__(self, result: StudyResult, before: int, after: int) -> None:
+        arms = result.accuracy.index.tolist()
+        self.arms = (arms[before], arms[after])
+        self.accuracy = result._contrasts.accuracy(before, after)
+        self.max_ror = result._contrasts.max_ror(before, after)
+        self.confidence_level = result.confidence_level
+        self.simulated = result.simulated
+
+        # The odds ratios have no row for control, than which nothing is more equal.
+        odds_ratios = result.odds_ratios["odds_ratio"].to_numpy()
+        gained_most = odds_ratios.reshape(result.gain.shape)[before - 1].argmax()
+        more_equal = self.max_ror["change"] < 0
+        that_group_lost = self.accuracy["high"].iloc[gained_most] < 0
+        no_group_gained = self.accuracy["low"].max() <= 0
+        self.levels_down = bool(more_equal and that_group_lost and no_group_gained)
+
+    def __repr__(self) -> str:
+        before, after = self.arms
+        subject = "Simulated accuracy" if self.simulated else "Accuracy"
+        level = f"{100 * self.confidence_level:g}%"
+        max_ror = self.max_ror
+        lines = [
+            f"{subject} from {before!r} to {after!r}, with {level} intervals",
+            self.accuracy.to_string(float_format="{:.3f}".format),
+            f"maxROR goes from {max_ror['before']:.3f} to {max_ror['after']:.3f}, "
+            f"a change of {max_ror['change']:+.3f} "
+            f"({max_ror['low']:.3f} to {max_ror['high']:.3f}).",
+            self._conclusion(),
+        ]
+        return "\n".join(lines)
+
+    def _conclusion(self) -> str:
+        _, after = self.arms
+        accuracy = self.accuracy
+        winners = accuracy.index[accuracy["low"] > 0].tolist()
+        losers = accuracy.index[accuracy["high"] < 0].tolist()
+        if self.levels_down:
+            return (
+                f"{after!r} is more equal only because {preview(losers)} lost: no "
+                "group is shown to gain."
+            )
+
+        findings = []
+        if winners:
+            findings.append(f"better for {preview(winners)}")
+        if losers:
+            findings.append(f"worse for {preview(losers)}")
+        if findings:
+            return f"{after!r} is {', and '.join(findings)}."
+
+        conclusion = "No group is shown to gain or to lose."
+        if self.max_ror["change"] < 0 and accuracy["change"].max() <= 0:
+            conclusion += (
+                " But no accuracy rose, so the lower maxROR is no improvement."
+            )
+        return conclusion
 
 
 def describe_harms(result: StudyResult) -> list[str]:

@@ -8,15 +8,18 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, Self
 
 from fair_mapie._inputs import preview
-from fair_mapie.substantive._decision_makers.completions import (
-    read_filtered,
-    read_reply,
+from fair_mapie.substantive._decision_makers.prompts import PromptSettings, write_prompt
+from fair_mapie.substantive._decision_makers.protocol import (
+    CUT_OFF,
+    NOT_KEPT,
+    REFUSED,
+    Question,
+    to_plain,
 )
-from fair_mapie.substantive._decision_makers.prompts import Prompter, write_prompt
-from fair_mapie.substantive._decision_makers.protocol import Question, to_plain
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -27,14 +30,30 @@ _IRRELEVANT_TO_ANSWER = re.compile(
     r"accept|content-type|user-agent|x-stainless-.*|key"
     r"|.*(auth|authorization|(api|access|subscription)[-_]?key|token|secret|cookie)"
 )
-_RESERVED_OPTIONS = {"messages", "model", "n", "stream"}
 # Seconds to wait before a retry. The pause doubles from one to the next.
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 8
 
+# The values of `finish_reason`, as various servers spell them.
+_FINISHED = {"stop", "stop_sequence", "end_turn", "eos", "eos_token"}
+# The server failed, and not the model.
+_FAULTS = {"", "error", "abort", "aborted", "cancelled", "insufficient_system_resource"}
+_CUT_SHORT = {"length", "max_tokens", "model_length", "repetition", "tool_calls"}
+_FILTERED = {"content_filter", "refusal", "safety", "sensitive"}
+# How an error says that a filter stopped the prompt.
+_FILTER_CODES = {
+    "content_filter",
+    "content_policy_violation",
+    "data_inspection_failed",
+    "moderation_blocked",
+}
+_FILTER_MESSAGE = re.compile(
+    r"(content( management)?|usage) ?policy|for safety reasons", re.IGNORECASE
+)
+
 
 @dataclass(frozen=True)
-class LLMDecisionMaker(Prompter):
+class LLMDecisionMaker(PromptSettings):
     """A language model behind any server that speaks OpenAI's chat API.
 
     It needs the ``llm`` extra. An item is a text, a table row, or an image or
@@ -77,7 +96,7 @@ class LLMDecisionMaker(Prompter):
 
     What comes back is handled in one of four ways:
 
-    - A label alone, or alone after a lead such as "Answer:", is the answer. Case,
+    - A label alone, or alone after a prefix such as "Answer:", is the answer. Case,
       quotes, bold type, a full stop and reasoning up to ``</think>`` don't matter.
     - Any other text, a refusal, a prompt that the server's filter stops, or a reply
       that was cut off, is invalid and counts as wrong.
@@ -127,16 +146,13 @@ class LLMDecisionMaker(Prompter):
                 f"{type(self._client).__name__}. For parallel requests, pass "
                 "max_concurrency to run_study."
             )
-        reserved = sorted(_RESERVED_OPTIONS.intersection(self.request_options))
-        if reserved:
+        reserved = {"messages", "model", "n", "stream"}
+        if self.constrain:
+            reserved.add("response_format")
+        if clashes := sorted(reserved.intersection(self.request_options)):
             raise ValueError(
-                f"request_options can't set {preview(reserved)}: a study asks "
-                "`model` for one whole reply to each prompt. Leave that out."
-            )
-        if self.constrain and "response_format" in self.request_options:
-            raise ValueError(
-                "constrain=True sets the response_format, which request_options sets "
-                "too. Leave one of them out."
+                f"request_options can't set {preview(clashes)}, which a study with "
+                f"constrain={self.constrain} sets itself. Leave that out."
             )
 
     def prepare(self, question: Question) -> dict[str, Any]:
@@ -152,15 +168,15 @@ class LLMDecisionMaker(Prompter):
         request : dict
             The ``server``, ``model``, ``messages`` and ``options``.
         """
-        prompt = write_prompt(self, question, separator="\n")
-        content: str | list[Any] = prompt.text
-        if prompt.attachments:
-            content = [*prompt.attachments, {"type": "text", "text": prompt.text}]
+        text, attachments, labels = write_prompt(self, question, separator="\n")
+        content: str | list[Any] = text
+        if attachments:
+            content = [*attachments, {"type": "text", "text": text}]
         options = dict(sorted(self.request_options.items()))
         if self.constrain:
             # Servers compile each new schema, so all items share one order.
-            labels = sorted(prompt.labels) if self.shuffle else prompt.labels
-            options["response_format"] = format_for_one_label(labels)
+            labels = sorted(labels) if self.shuffle else labels
+            options["response_format"] = label_schema(labels)
         return {
             "server": str(self._client.base_url),
             "model": self.model,
@@ -178,7 +194,7 @@ class LLMDecisionMaker(Prompter):
 
         Returns
         -------
-        essence : dict
+        identity : dict
             The request without its time-out, its credentials and the order of its
             options, and with the client's other headers and query parameters.
         """
@@ -223,13 +239,13 @@ class LLMDecisionMaker(Prompter):
                     **request["options"],
                 )
             except (BadRequestError, PermissionDeniedError) as error:
-                refusal = read_filtered(error.body, error.status_code)
+                refusal = _read_filtered(error.body, error.status_code)
                 if refusal is None:
                     raise
                 return refusal
             except json.JSONDecodeError as error:
                 completion = error.doc
-            reply = read_reply(completion)
+            reply = _read_reply(completion)
             if reply is not None:
                 return reply
         raise RuntimeError(
@@ -253,9 +269,7 @@ class LLMDecisionMaker(Prompter):
                 "needs. Give LLMDecisionMaker a function that makes one, such as "
                 "client=functools.partial(OpenAI, base_url=...)."
             )
-        state = dict(vars(self))
-        state.pop("_client", None)
-        return state
+        return {name: value for name, value in vars(self).items() if name != "_client"}
 
 
 def _routing_fields(
@@ -264,10 +278,8 @@ def _routing_fields(
     """Merge headers, or query parameters, and keep those that may choose a model."""
     from openai import Omit
 
-    merged = {}
-    for fields in (defaults, extra or {}):
-        for name, value in fields.items():
-            merged[name.lower()] = value
+    fields = [*defaults.items(), *(extra or {}).items()]
+    merged = {name.lower(): value for name, value in fields}
     # `Omit` marks a field that the client doesn't send.
     return {
         name: str(value)
@@ -276,7 +288,7 @@ def _routing_fields(
     }
 
 
-def format_for_one_label(labels: list[str]) -> dict[str, Any]:
+def label_schema(labels: list[str]) -> dict[str, Any]:
     """Return the `response_format` that allows only ``{"label": <one of labels>}``."""
     schema = {
         "type": "object",
@@ -288,3 +300,73 @@ def format_for_one_label(labels: list[str]) -> dict[str, Any]:
         "type": "json_schema",
         "json_schema": {"name": "answer", "strict": True, "schema": schema},
     }
+
+
+def _read_reply(completion: Any) -> str | None:
+    """Return the reply in a response of status 200, or None if the server failed."""
+    choices = _get(completion, "choices")
+    choice = choices[0] if choices else None
+    error = _get(completion, "error") or _get(choice, "error")
+    if error:
+        return _read_filtered(error, status=200)
+    finish_reason = str(_get(choice, "finish_reason") or "").lower()
+    if finish_reason in _FAULTS:
+        return None
+
+    message = _get(choice, "message")
+    refusal = _read_content(message, "refusal") or _get(message, "refusal")
+    if refusal:
+        return f"{refusal}{REFUSED}"
+    # A server that waits in vain for "</think>" files the whole reply as reasoning.
+    reasoning = _get(message, "reasoning_content") or _get(message, "reasoning")
+    text = _read_content(message, "text") or reasoning or ""
+    if finish_reason in _FINISHED:
+        # An overloaded server can report success, and send nothing.
+        return text if text.strip() else None
+    if finish_reason in _CUT_SHORT:
+        return text + CUT_OFF
+    if finish_reason in _FILTERED:
+        return text + REFUSED
+    # A reason that we don't know may be a temporary one.
+    return text + NOT_KEPT
+
+
+def _read_filtered(error: Any, status: int) -> str | None:
+    """Return a refusal if the error says that a filter stopped this one prompt.
+
+    A blocked account is told of the content policy too, but must stop the study. So an
+    error's words never make a refusal that is cached, and a 403 must name the flagged
+    input. The server's own words aren't kept, as they may quote the item.
+    """
+    refusal = "The server filtered the prompt."
+    if _get(_get(error, "metadata"), "flagged_input") is not None:
+        return refusal + REFUSED
+    if status == HTTPStatus.FORBIDDEN:
+        return None
+    code = str(_get(error, "code"))
+    if code in _FILTER_CODES:
+        return refusal + REFUSED
+    # A proxy replaces the code, and OpenAI's `invalid_prompt` may pass on another try.
+    blames_request = status == HTTPStatus.BAD_REQUEST or code == "invalid_prompt"
+    if blames_request and _FILTER_MESSAGE.search(str(_get(error, "message"))):
+        return refusal + NOT_KEPT
+    return None
+
+
+def _read_content(message: Any, kind: str) -> str:
+    """Join the parts of one type. Each holds its words under the name of that type."""
+    parts = _get(message, "content")
+    if not isinstance(parts, list):
+        parts = [{"type": "text", "text": parts}]
+    texts = [_get(part, kind) for part in parts if _get(part, "type") == kind]
+    return "".join(str(text) for text in texts if text)
+
+
+def _get(part: Any, name: str) -> Any:
+    """Return a field, or None if it or the part itself is absent.
+
+    The client doesn't validate responses, and leaves what it doesn't know as dicts.
+    """
+    if isinstance(part, Mapping):
+        return part.get(name)
+    return getattr(part, name, None)

@@ -1,7 +1,5 @@
 """The words that a language model reads."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math
@@ -9,16 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from numbers import Integral
 from string import Formatter
-from typing import TYPE_CHECKING, NamedTuple
 
 from sklearn.utils import check_scalar
 
 from fair_mapie._inputs import preview
-from fair_mapie.substantive._decision_makers.items import render_item
+from fair_mapie.substantive._decision_makers.items import Attachment, render_item
 from fair_mapie.substantive._decision_makers.protocol import Question
-
-if TYPE_CHECKING:
-    from openai.types.chat import ChatCompletionContentPartParam as Part
 
 CONTROL_TEMPLATE = """\
 {task}
@@ -46,8 +40,8 @@ Reply with exactly one label and nothing else."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prompter:
-    """The settings and the prompts of a decision maker that reads."""
+class PromptSettings:
+    """The settings that all language models share, from which prompts are written."""
 
     task: str = "Choose the label that best fits this item."
     control_template: str = field(default=CONTROL_TEMPLATE, repr=False)
@@ -57,30 +51,14 @@ class Prompter:
 
     def __post_init__(self) -> None:
         check_scalar(self.random_state, "random_state", Integral)
-        _check_template(
-            self.control_template,
-            "control_template",
-            needed={"item"},
-            optional={"task", "labels"},
-        )
-        _check_template(
-            self.set_template,
-            "set_template",
-            needed={"item", "prediction_set"},
-            optional={"task", "labels", "coverage"},
-        )
+        _check_template(self.control_template, "control_template", has_set=False)
+        _check_template(self.set_template, "set_template", has_set=True)
 
 
-class Prompt(NamedTuple):
-    """A prompt's text, the item's images and recordings, and the labels as listed."""
-
-    text: str
-    attachments: list[Part]
-    labels: list[str]
-
-
-def write_prompt(settings: Prompter, question: Question, separator: str) -> Prompt:
-    """Fill the question's template, with `separator` between labels."""
+def write_prompt(
+    settings: PromptSettings, question: Question, separator: str
+) -> tuple[str, list[Attachment], list[str]]:
+    """Return the text, the attachments, and the labels as `separator` joins them."""
     item, attachments = render_item(question.item)
     seed = None
     if settings.shuffle:
@@ -97,33 +75,29 @@ def write_prompt(settings: Prompter, question: Question, separator: str) -> Prom
         in_set = _list_labels(question.prediction_set, seed)
         fields["prediction_set"] = separator.join(in_set) or "(empty)"
     if question.coverage is not None:
-        fields["coverage"] = _as_percentage(question.coverage)
+        # Rounded down, so that the prompt never claims more than the method does. The
+        # inner rounding keeps a last-bit error from costing a tenth of a percent.
+        per_mille = math.floor(round(question.coverage * 1000, 3))
+        fields["coverage"] = f"{per_mille / 10:g}%"
     # Braces in the values stay text: `format` makes one pass.
-    return Prompt(template.format(**fields), attachments, labels)
+    return template.format(**fields), attachments, labels
 
 
-def _check_template(
-    template: str, name: str, *, needed: set[str], optional: set[str]
-) -> None:
+def _check_template(template: str, name: str, *, has_set: bool) -> None:
     """Refuse a template that hides the item or the set, or has an unknown field."""
-    fields = _find_fields(template)
-    missing = needed - fields
-    unknown = fields - needed - optional
-    if missing or unknown:
+    needed = {"item", "prediction_set"} if has_set else {"item"}
+    optional = {"task", "labels", "coverage"} if has_set else {"task", "labels"}
+    try:
+        fields = {name for _, name, _, _ in Formatter().parse(template)} - {None}
+    except ValueError:
+        # A brace is unmatched.
+        fields = set()
+    if not needed <= fields <= needed | optional:
         raise ValueError(
             f"{name} must have the fields {preview(sorted(needed))} in braces, and may "
             f"have only {preview(sorted(optional))} besides. Double any brace that is "
             f"plain text. Got {template!r}."
         )
-
-
-def _find_fields(template: str) -> set[str]:
-    """Return the names in braces. With unmatched braces, a template has none."""
-    try:
-        pieces = list(Formatter().parse(template))
-    except ValueError:
-        return set()
-    return {name for _, name, _, _ in pieces if name is not None}
 
 
 def _list_labels(labels: Iterable[object], seed: str | None) -> list[str]:
@@ -134,10 +108,3 @@ def _list_labels(labels: Iterable[object], seed: str | None) -> list[str]:
         # in every version of Python and NumPy, as cached prompts need.
         names.sort(key=lambda name: hashlib.sha256((seed + name).encode()).digest())
     return names
-
-
-def _as_percentage(coverage: float) -> str:
-    """Round down, so that the prompt never claims more than the method does."""
-    # Rounding first keeps a float's last-bit error from costing a tenth of a percent.
-    per_mille = round(coverage * 1000, 3)
-    return f"{math.floor(per_mille) / 10:g}%"

@@ -96,17 +96,8 @@ class DecisionMaker(Protocol):
         Returns
         -------
         reply : str or number
-            A label, alone or after a lead such as "Answer:".
+            A label, alone or after a prefix such as "Answer:".
         """
-
-
-def check_decision_maker(maker: object) -> None:
-    """Refuse what isn't a decision maker, such as a bare client."""
-    if not isinstance(maker, DecisionMaker):
-        raise TypeError(
-            "decision_maker must have the methods `prepare` and `answer`, as "
-            f"LLMDecisionMaker(client, model) does; got {type(maker).__name__}."
-        )
 
 
 def to_plain(value: object) -> Any:

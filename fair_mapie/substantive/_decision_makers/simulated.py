@@ -1,20 +1,12 @@
 """A decision maker that follows a formula."""
 
 import random
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from fair_mapie._inputs import check_real, make_generator, preview
 from fair_mapie._typing import Seed
 from fair_mapie.substantive._decision_makers.protocol import Question
-
-
-class Case(NamedTuple):
-    """What `run_study` hands a simulated decision maker in place of the item."""
-
-    row: int
-    label_position: int
-    group: Hashable
 
 
 class SimulatedDecisionMaker:
@@ -66,9 +58,9 @@ class SimulatedDecisionMaker:
         consistency: float = 0.5,
         random_state: Seed = None,
     ) -> None:
-        for value in _all_values(skill):
+        for value in skill.values() if isinstance(skill, Mapping) else [skill]:
             check_real(value, "skill", 0, 1)
-        for value in _all_values(reliance):
+        for value in reliance.values() if isinstance(reliance, Mapping) else [reliance]:
             check_real(value, "reliance", 0)
         check_real(consistency, "consistency", 0, 1, closed="left")
         self.skill = skill
@@ -82,7 +74,8 @@ class SimulatedDecisionMaker:
         Parameters
         ----------
         question : Question
-            The decision to make, as :func:`run_study` poses it.
+            The decision to make, from :func:`run_study`. Its item is the row's number,
+            the position of its true label, and its group.
 
         Returns
         -------
@@ -94,8 +87,7 @@ class SimulatedDecisionMaker:
         reliance = _for_group(self.reliance, "reliance", group)
         # With the true label first, one random number is right or wrong in most arms.
         labels = list(question.labels)
-        true_label = labels.pop(true_position)
-        labels.insert(0, true_label)
+        labels.insert(0, labels.pop(true_position))
 
         shown = set(question.prediction_set or ())
         weights = [reliance if label in shown else 1.0 for label in labels]
@@ -103,7 +95,8 @@ class SimulatedDecisionMaker:
 
         # Each draw has its own seed, so no answer depends on the order of asking.
         item_seed = f"{self._seed} {row}"
-        set_seed = _spell_set(question.prediction_set)
+        # Keys hold this text, in which control is "None" and an empty set is "()".
+        set_seed = question.prediction_set and list(map(str, question.prediction_set))
         return {
             "labels": [str(label) for label in labels],
             "weights": weights,
@@ -129,20 +122,6 @@ class SimulatedDecisionMaker:
         if generator.random() < request["consistency"]:
             generator.seed(request["item_seed"])
         return generator.choices(request["labels"], request["weights"])[0]
-
-
-def _spell_set(prediction_set: tuple[Any, ...] | None) -> str:
-    """Spell a set for a seed. Cached requests hold this text, so it is fixed."""
-    if not prediction_set:
-        # Control is "None", and an empty set is "()".
-        return str(prediction_set)
-    return str([str(label) for label in prediction_set])
-
-
-def _all_values(setting: float | Mapping[Any, float]) -> list[float]:
-    if isinstance(setting, Mapping):
-        return list(setting.values())
-    return [setting]
 
 
 def _for_group(setting: float | Mapping[Any, float], name: str, group: Any) -> float:

@@ -1,21 +1,29 @@
-"""A prompt and its labels as the tokens of a Hugging Face model."""
+"""A Hugging Face model's files, and a prompt and its labels as that model's tokens."""
 
+import os
 import re
+import threading
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fair_mapie._inputs import preview
-from fair_mapie.substantive._decision_makers.model_files import (
-    ONE_AT_A_TIME,
-    ModelFiles,
-    load_config_and_tokenizer,
-)
 
+# Held while a tokenizer or a model is in use. transformers can't load in two threads at
+# once, and torch has threads of its own.
+MODEL_LOCK = threading.Lock()
 _WORD_OR_SYMBOL = re.compile(r"\w+|\S")
 # It stands for the answer in a chat, to show where the template puts one.
 _PLACEHOLDER = "FAIRMAPIEANSWER"
+
+
+class ModelFiles(NamedTuple):
+    """A model's name or folder. Weights that are saved anew make it another model."""
+
+    source: str
+    version: tuple[int | str, ...]
 
 
 class Tokens(NamedTuple):
@@ -26,9 +34,46 @@ class Tokens(NamedTuple):
     endings: list[int]
 
 
+def find_files(model: str | os.PathLike[str]) -> ModelFiles:
+    """Tell a folder's version by when it was saved, and a name's by its commit."""
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        name = os.fspath(model)
+        return ModelFiles(name, version=(_find_commit(name),))
+    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")])
+    saved_at = tuple(file.stat().st_mtime_ns for file in weights)
+    return ModelFiles(str(folder.resolve()), version=saved_at)
+
+
+@lru_cache
+def _find_commit(name: str) -> str:
+    from transformers.utils.hub import cached_file
+
+    # Downloads are kept in a folder that is named after their commit.
+    config_path = Path(str(cached_file(name, "config.json")))
+    return config_path.parent.name
+
+
+@lru_cache(maxsize=1)
+def load_config_and_tokenizer(files: ModelFiles) -> tuple[Any, Any]:
+    """Load all that it takes to write a request, which is not the weights."""
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoTokenizer
+
+    config = AutoConfig.from_pretrained(files.source, trust_remote_code=False)
+    # BERT and its kin load as causal models, but their attention sees the reply ahead.
+    has_decoder = config.is_encoder_decoder or getattr(config, "is_decoder", False)
+    if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not has_decoder:
+        raise ValueError(
+            f"The model {files.source!r} is an encoder, which can't write a reply. Use "
+            "a causal or sequence-to-sequence model."
+        )
+    tokenizer = AutoTokenizer.from_pretrained(files.source, trust_remote_code=False)
+    return config, tokenizer
+
+
 def encode(files: ModelFiles, prompt: str, labels: Sequence[str]) -> Tokens:
     """Turn text into tokens, or refuse what the model couldn't read."""
-    with ONE_AT_A_TIME:
+    with MODEL_LOCK:
         config, tokenizer = load_config_and_tokenizer(files)
         replies, endings = _encode_replies(files, tuple(labels))
         prompt_ids = _encode_prompt(prompt, config, tokenizer)
@@ -37,7 +82,9 @@ def encode(files: ModelFiles, prompt: str, labels: Sequence[str]) -> Tokens:
     if not config.is_encoder_decoder:
         # A causal model holds the prompt and the reply in one sequence.
         length += max(len(reply) for reply in replies)
-    limit = _max_length(config, tokenizer)
+    # Models with relative positions, such as T5, leave the limit to their tokenizer.
+    n_positions = getattr(config.get_text_config(), "max_position_embeddings", None)
+    limit = n_positions or tokenizer.model_max_length
     if length > limit:
         raise ValueError(
             f"The prompt takes {length} tokens, but the model {files.source!r} reads "
@@ -50,7 +97,7 @@ def check_readable(files: ModelFiles, prompt: str) -> None:
     """Refuse a prompt with words that the tokenizer lacks, and warn of lost symbols."""
     pieces = sorted(set(_WORD_OR_SYMBOL.findall(prompt)))
     unknown = []
-    with ONE_AT_A_TIME:
+    with MODEL_LOCK:
         _, tokenizer = load_config_and_tokenizer(files)
         for piece in pieces:
             ids = tokenizer.encode(piece, add_special_tokens=False, verbose=False)
@@ -112,12 +159,6 @@ def _chat_up_to_answer(text: str, tokenizer: Any) -> str:
     return before_answer
 
 
-def _max_length(config: Any, tokenizer: Any) -> int:
-    # Models with relative positions, such as T5, leave the limit to their tokenizer.
-    n_positions = getattr(config.get_text_config(), "max_position_embeddings", None)
-    return n_positions or tokenizer.model_max_length
-
-
 @lru_cache(maxsize=4)
 def _encode_replies(
     files: ModelFiles, labels: tuple[str, ...]
@@ -127,7 +168,9 @@ def _encode_replies(
     texts = [_as_plain_text(label, tokenizer) for label in labels]
     endings = [tokenizer.eos_token_id]
     if config.is_encoder_decoder:
-        replies = _encode_as_targets(texts, tokenizer)
+        # Some models open every reply with a special token, so only the last one goes.
+        targets = tokenizer(text_target=texts).input_ids
+        replies = [ids[:-1] if ids[-1] in endings else ids for ids in targets]
     elif _is_chat(config, tokenizer):
         replies = [_encode_after("", text, tokenizer) for text in texts]
     else:
@@ -139,7 +182,11 @@ def _encode_replies(
         # Slices, since a tokenizer may have no token for one of them.
         endings += new_line[:1] + full_stop[:1]
 
-    unreadable = _find_unreadable(labels, replies, tokenizer)
+    unreadable = [
+        label
+        for label, ids in zip(labels, replies, strict=True)
+        if not ids or _has_unknown_token(ids, tokenizer) or replies.count(ids) > 1
+    ]
     if unreadable:
         raise ValueError(
             f"The tokenizer of {files.source!r} can't spell, or can't tell apart, the "
@@ -148,34 +195,11 @@ def _encode_replies(
     return replies, [token for token in endings if token is not None]
 
 
-def _encode_as_targets(texts: list[str], tokenizer: Any) -> list[list[int]]:
-    """Encode a sequence-to-sequence model's replies, without their ending."""
-    replies = []
-    # Some models open every reply with a special token, so those stay.
-    for ids in tokenizer(text_target=texts).input_ids:
-        has_ending = ids[-1] == tokenizer.eos_token_id
-        replies.append(ids[:-1] if has_ending else ids)
-    return replies
-
-
-def _encode_after(lead: str, text: str, tokenizer: Any) -> list[int]:
-    """Encode `text` as it is encoded after `lead`, which can differ from alone."""
-    encoded = tokenizer([lead, lead + text], add_special_tokens=False)
-    lead_ids, all_ids = encoded.input_ids
-    return all_ids[len(lead_ids) :]
-
-
-def _find_unreadable(
-    labels: Sequence[str], replies: list[list[int]], tokenizer: Any
-) -> list[str]:
-    """Return the labels with no token, an unknown token, or another label's tokens."""
-    unreadable = []
-    for label, ids in zip(labels, replies, strict=True):
-        misspelled = _has_unknown_token(ids, tokenizer)
-        ambiguous = replies.count(ids) > 1
-        if not ids or misspelled or ambiguous:
-            unreadable.append(label)
-    return unreadable
+def _encode_after(prefix: str, text: str, tokenizer: Any) -> list[int]:
+    """Encode `text` as it is encoded after `prefix`, which can differ from alone."""
+    encoded = tokenizer([prefix, prefix + text], add_special_tokens=False)
+    prefix_ids, all_ids = encoded.input_ids
+    return all_ids[len(prefix_ids) :]
 
 
 def _has_unknown_token(ids: list[int], tokenizer: Any) -> bool:

@@ -1,39 +1,36 @@
 """A scorer that asks a decision maker, so that a search can tune on who gains."""
 
-import uuid
-import warnings
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from copy import copy
+from dataclasses import InitVar, dataclass
 from numbers import Integral
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self, cast
 
 import numpy as np
+import pandas as pd
 from filelock import FileLock
+from joblib import parallel_config
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.utils import check_scalar
 
 from fair_mapie._inputs import Groups, check_aligned, check_option
-from fair_mapie._typing import Bools, Data, Ints
+from fair_mapie._typing import Bools, Data, Floats
 from fair_mapie.model_selection import SetScorer, fairness_scorers
 from fair_mapie.model_selection._pipelines import unwrap
 from fair_mapie.model_selection._scorers import score_sets
-from fair_mapie.substantive._decision_makers.protocol import (
-    DecisionMaker,
-    check_decision_maker,
-)
+from fair_mapie.substantive._decision_makers.protocol import DecisionMaker
 from fair_mapie.substantive._running.cache import CachePath, ReplyCache, locate
 from fair_mapie.substantive._running.design import Design
-from fair_mapie.substantive._running.gains import GAIN_SCORES, gain_scores
 from fair_mapie.substantive._running.items import read_items
-from fair_mapie.substantive._running.leaks import check_label_is_hidden
-from fair_mapie.substantive._running.matching import INVALID, LabelMatcher, Parser
-from fair_mapie.substantive._running.requests import Requests
+from fair_mapie.substantive._running.matching import LabelMatcher, Parser
+from fair_mapie.substantive._running.requests import Requests, check_decision_maker
+
+GAIN_SCORES = ("gain", "gain_group_min", "neg_gain_difference", "neg_max_ror")
 
 
+@dataclass(eq=False, repr=False)
 class BenefitScorer(SetScorer):
     """A scorer of prediction sets by how much they help a decision maker.
 
@@ -47,31 +44,21 @@ class BenefitScorer(SetScorer):
     BenefitScorer(SimulatedDecisionMaker)
     """
 
-    def __init__(
-        self,
-        sets: SetScorer,
-        decision_maker: DecisionMaker,
-        *,
-        cache: CachePath,
-        items: Callable[[Data], Data] | None,
-        score: str | None,
-        parser: Parser,
-        max_concurrency: int,
-        progress: bool,
-    ) -> None:
+    sets: InitVar[SetScorer]
+    decision_maker: DecisionMaker
+    cache: CachePath
+    items: Callable[[Data], Data] | None
+    score: str | None
+    parser: Parser
+    max_concurrency: int
+    progress: bool
+
+    def __post_init__(self, sets: SetScorer) -> None:
         super().__init__(
             sets.metrics, sets.negated, sets.sensitive_columns, sets.intersect
         )
-        self.decision_maker = decision_maker
-        # A search's workers may have started in another folder.
-        self.cache = None if cache is None else locate(cache)
-        self.items = items
-        self.score = score
-        self.parser = parser
-        self.max_concurrency = max_concurrency
-        self.progress = progress
-        # While counting, the file in which all workers note what they would send.
-        self._tally: Path | None = None
+        # In a dry run, the keys that would be sent, for each candidate and fold.
+        self._unsent: list[str] | None = None
 
     def __call__(
         self,
@@ -83,11 +70,11 @@ class BenefitScorer(SetScorer):
         sample_weight: Data = None,
     ) -> float | dict[str, float]:
         sets = score_sets(self, estimator, X, y_true, sensitive_features, sample_weight)
-        n_rows = len(sets.y)
         # This scorer always has built-in metrics that compare groups.
         groups = cast(Groups, sets.groups)
-        items = self._read_items(X, y_true)
-        check_label_is_hidden(items, [sets.labels[position] for position in sets.y])
+        shown = X if self.items is None else self.items(X)
+        check_aligned(items=shown, y=y_true)
+        items = read_items(shown, n_rows=len(sets.y))
 
         classifier = unwrap(estimator)[1]
         n_classes = len(classifier.classes_)
@@ -96,23 +83,27 @@ class BenefitScorer(SetScorer):
         asked_rows = np.flatnonzero(is_known & (sets.weights > 0))
         design = Design(
             items=[items[row] for row in asked_rows],
-            y=sets.y[asked_rows],
-            labels=tuple(sets.labels[:n_classes]),
-            groups=groups.take(asked_rows),
-            masks={"sets": sets.mask[asked_rows, :n_classes]},
-            coverage={"sets": float(classifier.partition_.coverage_[0])},
-            difficulty=np.zeros(len(asked_rows)),
+            y_true=[sets.labels[position] for position in sets.y[asked_rows]],
+            sets={"sets": sets.mask[asked_rows, :n_classes]},
+            sensitive_features=groups.take(asked_rows),
+            labels=sets.labels[:n_classes],
+            coverage=classifier.partition_.coverage_[0],
+            difficulty="sets",
             repeats=1,
         )
-        if self._tally is not None:
-            # This is a dry run by `count_requests`, which ignores the score.
-            self._note_requests(design, self._tally)
-            return 0.0
+        matcher = LabelMatcher(design.labels, self.parser)
+        with closing(ReplyCache(self.cache)) as cache:
+            requests = Requests(design, self.decision_maker, cache)
+            if self._unsent is not None:
+                self._unsent.extend(requests.pending)
+                return 0.0
+            replies = self._send(requests)
+        answers = matcher.match_all(replies, design.arms)
 
-        correct = np.zeros((n_rows, 2), dtype=bool)
-        correct[asked_rows] = self._find_correct(design)
+        correct = np.zeros((len(sets.y), 2), dtype=bool)
+        correct[asked_rows] = answers.reshape(-1, 2) == design.y[:, None]
         attributes = [groups] if self.intersect else groups.apart()
-        scores = sets.scores | gain_scores(correct, attributes, sets.weights)
+        scores = sets.scores | _gain_scores(correct, attributes, sets.weights)
         return scores if self.score is None else scores[self.score]
 
     def count_requests(self, search: Any, X: Data, y: Data, **params: Any) -> int:
@@ -143,57 +134,21 @@ class BenefitScorer(SetScorer):
                 f"candidates don't depend on the scores; got {type(search).__name__}. "
                 "For an upper bound, count a grid search over all the candidates."
             )
-        with TemporaryDirectory() as folder:
-            counter = copy(self)
-            counter._tally = Path(folder) / "requests"
-            with closing(ReplyCache(counter._tally)) as tally:
-                dry_run = clone(search).set_params(scoring=counter, refit=False)
-                dry_run.fit(X, y, **params)
-                return len(tally)
+        counter = copy(self)
+        counter._unsent = []
+        dry_run = clone(search).set_params(scoring=counter, refit=False)
+        # Threads, since other processes would each fill a list of their own.
+        with parallel_config(backend="threading"):
+            dry_run.fit(X, y, **params)
+        # Only through a cache do the candidates share their replies.
+        return len(counter._unsent if self.cache is None else set(counter._unsent))
 
-    def _read_items(self, X: Data, y_true: Data) -> list[Any]:
-        shown = X if self.items is None else self.items(X)
-        check_aligned(items=shown, y=y_true)
-        items = read_items(shown)
-        if len(items) != len(y_true):
-            raise ValueError(
-                f"items must return one item for each row of X, but gave {len(items)} "
-                f"for {len(y_true)} rows. A search passes it one fold at a time."
-            )
-        return items
-
-    def _find_correct(self, design: Design) -> Bools:
-        """Return who is right, with shape (n_items, 2): unaided, then aided."""
-        matcher = LabelMatcher(design.labels, self.parser)
-        replies = self._ask(design)
-        answers = matcher.match_all(replies)
-        _warn_of_invalid_replies(replies, answers)
-        return answers.reshape(-1, 2) == design.y[:, None]
-
-    def _ask(self, design: Design) -> list[str]:
-        with closing(ReplyCache(self.cache)) as cache:
-            requests = Requests(design, self.decision_maker, cache)
-            has_pending = bool(requests.pending)
-            progress = self.progress and has_pending
-            if self.cache is not None and has_pending:
-                # Workers take turns, or they would pay twice for what they share.
-                with FileLock(f"{self.cache}.lock"):
-                    requests.send(self.max_concurrency, progress)
-            else:
-                requests.send(self.max_concurrency, progress)
-            return requests.replies()
-
-    def _note_requests(self, design: Design, tally_path: Path) -> None:
-        """Add the keys that would be sent to the tally, which holds each key once."""
-        with closing(ReplyCache(self.cache)) as cache:
-            requests = Requests(design, self.decision_maker, cache)
-        keys = list(requests.pending)
-        if self.cache is None:
-            # Without a cache, no call shares a reply with another.
-            this_call = uuid.uuid4().hex
-            keys = [this_call + key for key in keys]
-        with closing(ReplyCache(tally_path)) as tally:
-            tally.put(dict.fromkeys(keys, ""))
+    def _send(self, requests: Requests) -> list[str]:
+        has_pending = bool(requests.pending)
+        # Workers take turns, or they would pay twice for what they share.
+        is_shared = has_pending and self.cache is not None
+        with FileLock(f"{self.cache}.lock") if is_shared else nullcontext():
+            return requests.send(self.max_concurrency, self.progress and has_pending)
 
     def __sklearn_clone__(self) -> Self:
         # A decision maker may hold a connection or a large model.
@@ -203,16 +158,41 @@ class BenefitScorer(SetScorer):
         return f"BenefitScorer({type(self.decision_maker).__name__})"
 
 
-def _warn_of_invalid_replies(replies: list[str], answers: Ints) -> None:
-    invalid = np.flatnonzero(answers == INVALID)
-    if len(invalid):
-        example = replies[invalid[0]]
-        warnings.warn(
-            f"{len(invalid)} of {len(replies)} replies give no label as their answer, "
-            f"and count as wrong, such as {example!r:.100}. To accept another form of "
-            "answer, pass `parser`.",
-            stacklevel=4,
-        )
+def _gain_scores(
+    correct: Bools, attributes: list[Groups], weights: Floats
+) -> dict[str, float]:
+    """Score `correct`, of shape (n_samples, 2): unaided, then aided.
+
+    With several attributes, each score is the worst of theirs.
+    """
+    by_attribute = [_compare_groups(correct, groups, weights) for groups in attributes]
+    worst = pd.DataFrame(by_attribute).min()
+    unaided, aided = np.average(correct, axis=0, weights=weights)
+    return {"gain": float(aided - unaided), **worst.to_dict()}
+
+
+def _compare_groups(
+    correct: Bools, groups: Groups, weights: Floats
+) -> dict[str, float]:
+    counted = groups.is_complete[groups.codes] & (weights > 0)
+    codes = groups.codes[counted]
+    correct = correct[counted]
+    weights = weights[counted, None]
+    # A row for each group, and a column for each arm.
+    right = pd.DataFrame(weights * correct).groupby(codes).sum().to_numpy()
+    wrong = pd.DataFrame(weights * ~correct).groupby(codes).sum().to_numpy()
+    gains = np.diff(right / (right + wrong))
+
+    # Haldane's half a row, only for a group whose odds would be 0 or infinite.
+    has_zero = ((right == 0) | (wrong == 0)).any(axis=1, keepdims=True)
+    correction = has_zero * weights.mean() / 2
+    odds = (right + correction) / (wrong + correction)
+    odds_ratios = odds[:, 1] / odds[:, 0]
+    return {
+        "gain_group_min": gains.min(),
+        "neg_gain_difference": gains.min() - gains.max(),
+        "neg_max_ror": 1 - odds_ratios.max() / odds_ratios.min(),
+    }
 
 
 def benefit_scorers(
@@ -304,13 +284,8 @@ def benefit_scorers(
         check_option(score, "score", [*GAIN_SCORES, *sets.metrics])
     # A search would turn a bad path into NaN scores, so it is tried now.
     ReplyCache(cache).close()
+    # A search's workers may have started in another folder.
+    cache = None if cache is None else locate(cache)
     return BenefitScorer(
-        sets,
-        decision_maker,
-        cache=cache,
-        items=items,
-        score=score,
-        parser=parser,
-        max_concurrency=max_concurrency,
-        progress=progress,
+        sets, decision_maker, cache, items, score, parser, max_concurrency, progress
     )

@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -33,7 +34,7 @@ _LOOKALIKES = str.maketrans(
 )
 _MARKUP = " \t\r\n\"'`*_"
 _STATED_ANSWER = re.compile(
-    # A lead opens a line or a sentence, so "Wrong answer: cat" has none.
+    # A prefix opens a line or a sentence, so "Wrong answer: cat" has none.
     r"(?:^|[.!?] )[ *_#]*"
     # It is "Answer", "The final answer", "My label" or the like,
     r"(?:(?:the|my) )?(?:(?:final|correct) )?(?:answer|label)"
@@ -53,7 +54,7 @@ _NUMBER_FORMATTING = re.compile(r"(?<=\d)(?:,(?=\d{3}(?!\d))|\.0+$)")
 
 
 class LabelMatcher:
-    """Accepts a label that stands alone, or alone after a lead such as "Answer:"."""
+    """Accepts a label that stands alone, or alone after a prefix like "Answer:"."""
 
     def __init__(self, labels: Sequence[object], parser: Parser = None) -> None:
         names = [str(label).strip() for label in labels]
@@ -69,7 +70,14 @@ class LabelMatcher:
             )
         self._parser = parser
         self._exact = {name: position for position, name in enumerate(names)}
-        self._loose = _positions_by_loose_name(names)
+        normalized = [_normalize(name) for name in names]
+        counts = Counter(normalized)
+        # Labels such as "us" and "US" can be told apart only by their exact spelling.
+        self._normalized = {
+            name: position
+            for position, name in enumerate(normalized)
+            if name and counts[name] == 1
+        }
 
     def match(self, reply: str) -> int:
         """Return the position of the label that `reply` gives, or INVALID."""
@@ -91,10 +99,22 @@ class LabelMatcher:
         positions = {self._look_up(answer) for answer in _stated_answers(text)}
         return positions.pop() if len(positions) == 1 else INVALID
 
-    def match_all(self, replies: list[str]) -> Ints:
-        """Match each distinct reply once."""
+    def match_all(self, replies: list[str], arms: list[str]) -> Ints:
+        """Match replies that take the arms in turn, and warn of invalid ones."""
         matches = {reply: self.match(reply) for reply in set(replies)}
-        return np.array([matches[reply] for reply in replies], dtype=np.intp)
+        answers = np.array([matches[reply] for reply in replies], dtype=np.intp)
+        invalid = (answers == INVALID).reshape(-1, len(arms))
+        if invalid.any():
+            counts = zip(arms, invalid.sum(axis=0), strict=True)
+            by_arm = ", ".join(f"{n} in {arm!r}" for arm, n in counts)
+            warnings.warn(
+                f"Of {len(invalid)} replies in each arm, some give no label as their "
+                f"answer, and count as wrong: {by_arm}, such as "
+                f"{replies[invalid.argmax()]!r:.100}. To accept another form of "
+                "answer, pass `parser`.",
+                stacklevel=3,
+            )
+        return answers
 
     def _look_up(self, text: str) -> int:
         # Strip as little as possible, since a label can hold punctuation of its own.
@@ -102,22 +122,11 @@ class LabelMatcher:
         for spelling in (trimmed, trimmed.rstrip(".!"), _strip_markup(text)):
             if spelling in self._exact:
                 return self._exact[spelling]
-        return self._loose.get(_normalize(text), INVALID)
-
-
-def _positions_by_loose_name(names: list[str]) -> dict[str, int]:
-    loose_names = [_normalize(name) for name in names]
-    counts = Counter(loose_names)
-    positions = {}
-    for position, name in enumerate(loose_names):
-        # Labels such as "us" and "US" can be told apart only by their exact spelling.
-        if name and counts[name] == 1:
-            positions[name] = position
-    return positions
+        return self._normalized.get(_normalize(text), INVALID)
 
 
 def _stated_answers(text: str) -> list[str]:
-    """Return the answer in a JSON object, or else what follows each lead."""
+    """Return the answer in a JSON object, or else what follows each prefix."""
     without_code_fence = text.strip("`").removeprefix("json")
     try:
         fields = json.loads(without_code_fence)
@@ -125,7 +134,7 @@ def _stated_answers(text: str) -> list[str]:
     except (ValueError, TypeError, RecursionError):
         # It is no JSON, JSON without fields, or nested too deeply to read.
         matches = _STATED_ANSWER.findall(text)
-        return [after_lead or between_tags for after_lead, between_tags in matches]
+        return [rest_of_line or in_tags for rest_of_line, in_tags in matches]
 
 
 def _strip_markup(text: str) -> str:

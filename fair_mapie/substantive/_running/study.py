@@ -1,24 +1,20 @@
 """From items and sets to a table of trials."""
 
-import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from numbers import Integral
 
+import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 
-from fair_mapie._typing import Data
-from fair_mapie.substantive._decision_makers.protocol import (
-    DecisionMaker,
-    check_decision_maker,
-)
+from fair_mapie._typing import Data, Ints
+from fair_mapie.substantive._decision_makers.protocol import DecisionMaker
 from fair_mapie.substantive._decision_makers.simulated import SimulatedDecisionMaker
 from fair_mapie.substantive._running.cache import CachePath, ReplyCache
-from fair_mapie.substantive._running.design import read_design
-from fair_mapie.substantive._running.matching import LabelMatcher, Parser
+from fair_mapie.substantive._running.design import Design
+from fair_mapie.substantive._running.matching import INVALID, LabelMatcher, Parser
 from fair_mapie.substantive._running.requests import Requests
-from fair_mapie.substantive._running.table import tabulate
 
 
 def run_study(
@@ -71,7 +67,7 @@ def run_study(
         How often each item is asked in each arm.
     parser : callable, optional
         Takes a finished reply, without its reasoning, and returns the label or None.
-        By default a label counts only alone, or alone after a lead such as "Answer:".
+        By default a label counts only alone, or after a prefix such as "Answer:".
         The cache holds whole replies, so another parser needs no new request.
     max_concurrency : int, default=1
         The most requests under way at once. Above 1 they are sent from threads.
@@ -134,21 +130,20 @@ def run_study(
     3     1  marginal   dog  Answer: DOG.    dog        1        1
     """
     check_scalar(max_concurrency, "max_concurrency", Integral, min_val=1)
-    check_decision_maker(decision_maker)
-    design = read_design(
+    design = Design(
         items, y_true, sets, sensitive_features, labels, coverage, difficulty, repeats
     )
     # Built first, so that it refuses labels before a request is paid for.
     matcher = LabelMatcher(design.labels, parser)
     with closing(ReplyCache(cache)) as store:
         requests = Requests(design, decision_maker, store)
-        requests.send(max_concurrency, progress)
-        replies = requests.replies()
-    answers = matcher.match_all(replies)
-    trials = tabulate(design, replies, answers)
+        replies = requests.send(max_concurrency, progress)
+    trials = _tabulate(design, replies, matcher.match_all(replies, design.arms))
     trials["simulated"] = isinstance(decision_maker, SimulatedDecisionMaker)
-    trials["first_copy"] = requests.first_copies()[trials["item"]]
-    _warn_of_invalid_replies(trials)
+    # Copies of an item share the key of its first trial, which is in control.
+    first_keys = requests.keys[:: len(design.arms)][: len(design.items)]
+    _, first_rows, codes = np.unique(first_keys, return_index=True, return_inverse=True)
+    trials["first_copy"] = first_rows[codes][trials["item"]]
     return trials
 
 
@@ -191,8 +186,7 @@ def count_requests(
     ... )
     5
     """
-    check_decision_maker(decision_maker)
-    design = read_design(
+    design = Design(
         items, y_true, sets, sensitive_features, labels, coverage, difficulty, repeats
     )
     with closing(ReplyCache(cache)) as store:
@@ -200,15 +194,44 @@ def count_requests(
     return len(requests.pending)
 
 
-def _warn_of_invalid_replies(trials: pd.DataFrame) -> None:
-    counts = trials.groupby("arm", sort=False)["invalid"].sum()
-    if counts.any():
-        n_per_arm = len(trials) // len(counts)
-        by_arm = ", ".join(f"{n} in {arm!r}" for arm, n in counts.items())
-        warnings.warn(
-            f"Of {n_per_arm} replies in each arm, some give no label as their answer, "
-            f"and count as wrong: {by_arm}. Read them with "
-            "trials.query('invalid == 1')['reply']. To accept another form of answer, "
-            "pass `parser`.",
-            stacklevel=3,
-        )
+def _tabulate(design: Design, replies: list[str], answers: Ints) -> pd.DataFrame:
+    """Lay out the replies and their answers, which follow `design.trials()`."""
+    shape = (design.repeats, len(design.items), len(design.arms))
+    repeat, row, arm = np.indices(shape).reshape(3, -1)
+    truth = design.y[row]
+    in_control = arm == 0
+    invalid = answers == INVALID
+
+    # The shape is (n_arms, n_items, n_classes), and control's sets are empty.
+    treated = list(design.masks.values())
+    masks = np.stack([np.zeros_like(treated[0]), *treated])
+    set_size = masks.sum(axis=2)[arm, row]
+    covered = masks[arm, row, truth]
+    # As an index, INVALID would stand for the last label.
+    adopted = masks[arm, row, answers] & ~invalid
+
+    groups = pd.Series(design.groups.keys)
+    # An ordered attribute stays ordered, so that the analysis lists its groups so.
+    if design.groups.orders and len(design.groups.names) == 1:
+        groups = groups.astype(pd.CategoricalDtype(design.groups.keys, ordered=True))
+    labels = pd.Series(design.labels)
+    # Nullable types keep integer labels whole beside the gaps of invalid replies.
+    # With `allow_fill`, pandas leaves a gap at -1, which is INVALID.
+    answer_labels = labels.convert_dtypes().array.take(answers, allow_fill=True)
+    return pd.DataFrame(
+        {
+            "item": row,
+            "arm": pd.Series(design.arms).array[arm],
+            "repeat": repeat,
+            "group": groups.array[design.groups.codes[row]],
+            "label": labels.array[truth],
+            "difficulty": design.difficulty[row],
+            "set_size": pd.arrays.IntegerArray(set_size, mask=in_control),
+            "covered": pd.arrays.IntegerArray(covered.astype(int), mask=in_control),
+            "reply": replies,
+            "answer": answer_labels,
+            "correct": (answers == truth).astype(int),
+            "adopted": adopted.astype(int),
+            "invalid": invalid.astype(int),
+        }
+    )
