@@ -43,8 +43,9 @@ class Ranker:
         self._tables = [ranking.table for ranking in rankings]
         self._target = target
         self._levels = levels
-        # The thresholds of labels that the folds put in different cells.
-        self._solved: dict[tuple[int, ...], Floats] = {}
+        # The thresholds of labels that the folds put in different cells. The keys are
+        # text, since skops can't save tuples as keys.
+        self._solved: dict[str, Floats] = {}
 
     def p_values(
         self, blocks: Sequence[Floats], groups: Ints, score: BaseScore
@@ -147,11 +148,11 @@ class Ranker:
 
         stacked = np.stack(np.broadcast_arrays(*cells_by_fold), axis=-1)
         distinct, place = distinct_rows(stacked.reshape(-1, len(cells_by_fold)))
-        keys = [tuple(cells) for cells in distinct.tolist()]
-        new = [key for key in keys if key not in self._solved]
+        keys = [str(cells) for cells in distinct.tolist()]
+        new = [i for i, key in enumerate(keys) if key not in self._solved]
         if new:
-            found = pooled_thresholds(self._tables, np.transpose(new), self._levels)
-            self._solved.update(zip(new, found.T, strict=True))
+            found = pooled_thresholds(self._tables, distinct[new].T, self._levels)
+            self._solved.update(zip([keys[i] for i in new], found.T, strict=True))
         thresholds = np.transpose([self._solved[key] for key in keys])
         return thresholds.take(place.reshape(stacked.shape[:-1]), axis=1)
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -322,7 +323,7 @@ class BasePartition(BaseEstimator, ABC):
         return Placement(
             transform=self.transform_,
             # Bound to a copy, so that a later `set_params` changes no set.
-            assign_cells=copy(self).assign_cells,
+            assign_cells=partial(_assign_cells, copy(self)),
             n_cells=len(self.get_cells()),
             blind=is_blind(self),
             name=type(self).__name__,
@@ -373,6 +374,11 @@ def overrides(partition: BasePartition, names: list[str], since: str) -> bool:
         if any(name in vars(cls) for name in names):
             return True
     return False
+
+
+def _assign_cells(partition: BasePartition, proba: Floats, groups: Ints) -> Ints:
+    # skops can't load a bound method that was inherited from another module.
+    return partition.assign_cells(proba, groups)
 
 
 def _check_blind(

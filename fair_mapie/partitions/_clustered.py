@@ -41,6 +41,12 @@ class _Clustered(BasePartition):
     def _read_keys(self, calibration: Calibration) -> tuple[Ints, list[Any]]:
         """Return each row's key as a position, or -1 for none, and the keys."""
 
+    @property
+    def clusters_(self) -> dict[Any, str | None]:
+        """The name of each label's or group's cell."""
+        # Stored as pairs, since skops can't save tuples as keys.
+        return dict(self._clusters)
+
     def check_settings(self, n_classes: int, n_groups: int) -> None:
         check_parameters(self, _CONSTRAINTS)
 
@@ -73,7 +79,7 @@ class _Clustered(BasePartition):
         self._has_all_rows = bool(codes.min() >= 0)
         self.cells_ = names
         self.key_cells_ = cells
-        self.clusters_ = {k: names[cell] for k, cell in zip(keys, cells, strict=True)}
+        self._clusters = [(k, names[cell]) for k, cell in zip(keys, cells, strict=True)]
         if self.rare == "pooled" and "rare" in names:
             return _AllRowsCountIn(names.index("rare"))
         return None

@@ -1,4 +1,4 @@
-"""skops, which saves a model without pickle, takes the built-in partitions."""
+"""skops, which saves a model without pickle, takes every built-in partition."""
 
 import numpy as np
 import pytest
@@ -7,11 +7,10 @@ from sklearn.naive_bayes import GaussianNB
 
 from fair_mapie import FairConformalClassifier
 from fair_mapie.partitions import ByGroup, DecideOrDefer, EqualSetSize, Marginal
-from tests.helpers import APART, draw, ignore_small_cells, two_attributes
+from tests.helpers import APART, PARTITIONS, draw, ignore_small_cells, two_attributes
 
 skops_io = pytest.importorskip("skops.io")
 pytestmark = ignore_small_cells
-SAVED = ["marginal", "by_label", "by_group", "by_group_and_label", "equal_set_size"]
 
 
 def round_trip(clf):
@@ -31,7 +30,7 @@ def assert_survives(partition, cv=None, n_classes=5):
 
 
 @pytest.mark.parametrize("cv", [None, 3])
-@pytest.mark.parametrize("partition", [*SAVED, *APART], ids=str)
+@pytest.mark.parametrize("partition", [*PARTITIONS, *APART], ids=str)
 def test_a_loaded_estimator_gives_the_same_sets(partition, cv):
     assert_survives(partition, cv)
 
