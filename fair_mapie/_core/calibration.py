@@ -1,6 +1,6 @@
 """What a partition is fitted on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -91,6 +91,9 @@ class Calibration:
     possibilities : object, default=None
         The groups that rows without an attribute could be in, unless the partition is
         blind. The rule reads them, so that a partition needn't.
+    proba_by_fold : callable, default=None
+        If each fold has its own recalibration: takes the positions of some rows, and
+        returns their out-of-fold probabilities under each of those.
 
     Examples
     --------
@@ -128,6 +131,7 @@ class Calibration:
     is_new: Bools | None = None
     stand_ins: Ints = field(default_factory=lambda: np.empty(0, dtype=np.intp))
     possibilities: Possibilities | None = None
+    proba_by_fold: Callable[[Ints], list[Floats]] | None = None
 
     @cached_property
     def scores(self) -> Floats:

@@ -12,7 +12,11 @@ from fair_mapie._core.rule import Rule
 from fair_mapie._estimators.attributes import encode_attributes
 from fair_mapie._estimators.diagnostics import warn_of_coarse_probabilities
 from fair_mapie._estimators.group_index import GroupIndex, Located
-from fair_mapie._estimators.recalibrate import Recalibrated, recalibrate_rows
+from fair_mapie._estimators.recalibrate import (
+    Recalibrated,
+    apply_maps,
+    recalibrate_rows,
+)
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import check_classes, make_generator, to_list
@@ -155,7 +159,10 @@ def calibrate(
         recalibrated = recalibrate_rows(
             settings, sample, proba, random_state, folds, memory
         )
-    proba = recalibrated.proba
+    raw, proba, maps = proba, recalibrated.proba, recalibrated.maps
+
+    def proba_by_fold(rows: Ints) -> list[Floats]:
+        return apply_maps(maps, [raw[rows]] * len(maps))
 
     rng = make_generator(random_state)
     score_seed = int(rng.integers(2**31))
@@ -189,6 +196,7 @@ def calibrate(
         is_new=sample.is_new,
         stand_ins=stand_ins,
         possibilities=located.possibilities,
+        proba_by_fold=proba_by_fold if len(maps) > 1 else None,
     )
     # This pass over all rows validates the probabilities, which later ones rely on.
     row_scores = calibration.scores

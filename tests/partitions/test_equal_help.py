@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn.naive_bayes import BernoulliNB
+from sklearn.neighbors import KNeighborsClassifier
 
 from fair_mapie import FairConformalClassifier
 from fair_mapie.conformity_scores import LAC
@@ -214,6 +215,31 @@ def test_the_expected_gap_allows_for_people_with_many_rows(guarantee):
 
     samples = (([*rows(), people], rows()[::2]) for _ in range(50))
     assert_expects_the_gap(EqualSetSize(guarantee), samples)
+
+
+@ignore_small_cells
+def test_the_expected_gap_with_folds_is_that_of_their_joint_sets():
+    rng = np.random.default_rng(0)
+
+    def rows(n=1500):
+        groups, y = rng.random(n) < 0.3, rng.integers(8, size=n)
+        X = rng.normal(size=(n, 8))
+        X[np.arange(n), y] += 2.5 - 1.2 * groups
+        return np.column_stack([X, 3 * groups]), y, groups
+
+    expected, found = [], []
+    for seed in range(20):
+        clf = FairConformalClassifier(
+            KNeighborsClassifier(), EqualSetSize(), cv=5, random_state=seed
+        )
+        X, y, groups = rows()
+        clf.fit(X, y, sensitive_features=groups)
+        expected.append(clf.partition_.expected_gap_[0])
+        X, _, groups = rows()
+        found.append(gap(clf.predict_mask(X, sensitive_features=groups), groups))
+    assert np.mean(expected) == pytest.approx(np.mean(found), rel=0.25)
+    # It also tells the fits with a large gap from the others.
+    assert np.corrcoef(expected, found)[0, 1] > 2 / np.sqrt(len(found))
 
 
 @ignore_small_cells

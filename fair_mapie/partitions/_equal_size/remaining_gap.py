@@ -98,10 +98,13 @@ def _served_sets(rule: Rule, calibration: Calibration, rows: Ints) -> Bools:
     """Return the sets that prediction gives to these rows' probabilities.
 
     With folds, only one model hasn't seen a row, and the others may have memorized it.
-    So that model's probabilities take the place of every fold's.
+    So that model's probabilities take the place of every fold's. They go through each
+    fold's recalibration, as those differ more than the models do.
     """
     n_models = 1 if calibration.folds is None else calibration.folds.max() + 1
     probas = [read_rows(calibration.proba, rows)] * n_models
+    if calibration.proba_by_fold is not None:
+        probas = calibration.proba_by_fold(rows)
     groups = no_groups(len(rows)) if rule.placement.blind else calibration.groups[rows]
     possibilities = take_possibilities(calibration.possibilities, rows)
     return rule.predict_masks(probas, groups, calibration.score, possibilities)
