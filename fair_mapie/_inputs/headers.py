@@ -11,11 +11,13 @@ from fair_mapie._inputs.columns import preview
 _ADVICE = "Name each column exactly as its label, or pass an array to match by position"
 
 
-def match_columns(header: list[Any], labels: list[Any], name: str) -> list[int] | None:
+def match_columns(
+    header: list[Any], labels: list[Any], name: str, *, is_ordered: bool = True
+) -> list[int] | None:
     """Return the position of each label's column, or None if the names only count.
 
-    The names are the labels, or else the labels with one prefix and one suffix, or
-    else positions, such as "V1" and "V2". Any other header is refused.
+    The names are the labels, or else the labels with one prefix and one suffix. If the
+    header `is_ordered`, they may be positions, such as "V1", "V2". Others are refused.
     """
     if (exact := match_exactly(header, labels)) is not None:
         return exact
@@ -23,16 +25,9 @@ def match_columns(header: list[Any], labels: list[Any], name: str) -> list[int] 
     matches: set[tuple[int, ...]] = set()
     for headings, texts in _spellings(header, labels):
         matches.update(_match_patterns(headings, texts))
-    if len(matches) > 1:
-        first, second, *_ = sorted(matches)
-        raise ValueError(
-            f"The labels are named by the columns {preview(header[i] for i in first)} "
-            f"of {name}, and also by {preview(header[i] for i in second)}. Pass only "
-            "one of these."
-        )
-    if not matches:
-        if _only_counts(header, labels):
-            return None
+    if not matches and is_ordered and _only_counts(header, labels):
+        return None
+    if len(matches) != 1:
         raise ValueError(
             f"The columns of {name}, {preview(header)}, don't name all the labels "
             f"{preview(labels)}, each once and in the same way. {_ADVICE}."

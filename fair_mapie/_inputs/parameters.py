@@ -14,13 +14,10 @@ from fair_mapie._typing import Data, Floats, Seed
 
 def check_levels(confidence_level: Data) -> Floats:
     """Return one or several confidence levels with shape (n_levels,)."""
-    if isinstance(confidence_level, Iterator):
-        raise TypeError(
-            f"confidence_level is a {type(confidence_level).__name__}, which can be "
-            "read only once. Pass a list."
-        )
-    several = np.iterable(confidence_level) and not isinstance(confidence_level, str)
-    levels = list(confidence_level) if several else [confidence_level]
+    # An iterator is no list of levels: a second fit would find it empty.
+    levels = [confidence_level]
+    if np.iterable(confidence_level) and not isinstance(confidence_level, Iterator):
+        levels = list(confidence_level)
     are_valid = [isinstance(level, Real) and 0 < float(level) < 1 for level in levels]
     if not levels or not all(are_valid):
         raise ValueError(

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs import containers
-from fair_mapie._inputs.columns import preview, read_lists, to_list
+from fair_mapie._inputs.columns import read_lists, to_list
 from fair_mapie._inputs.headers import match_columns
 from fair_mapie._typing import Data, Floats
 
@@ -58,12 +58,7 @@ def _in_class_order(proba: Data, classes: Data, name: str) -> Data:
     header = containers.column_names(proba)
     if header is None:
         return proba
-    positions = match_columns(header, to_list(classes), name)
     # The order of a dict's keys means nothing, so there is no position to go by.
-    if positions is None and has_records:
-        raise ValueError(
-            f"The rows of {name} have the keys {preview(header)}, but the labels are "
-            f"{preview(classes)}. Give each row a dict from label to probability, or a "
-            "list of probabilities."
-        )
+    labels = to_list(classes)
+    positions = match_columns(header, labels, name, is_ordered=not has_records)
     return proba if positions is None else containers.take_columns(proba, positions)

@@ -129,7 +129,7 @@ def test_other_columns_keep_the_order_of_calibration(fit):
 
 
 def test_a_generator_of_levels_is_refused(fit):
-    with pytest.raises(TypeError, match="confidence_level is a generator.*a list"):
+    with pytest.raises(ValueError, match="a list of them; got <generator"):
         fit(PROBA, Y, confidence_level=(level for level in [0.8, 0.9]))
 
 

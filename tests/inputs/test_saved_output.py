@@ -148,7 +148,7 @@ def test_numbers_as_keys_are_labels():
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([{0: 0.2, 1: 0.8}], "keys 0, 1, but the labels are 'cat', 'dog'"),
+        ([{0: 0.2, 1: 0.8}], "0, 1, don't name all the labels 'cat', 'dog'"),
         ([{1: 0.2, 0: 0.8}], "1, 0, don't name all the labels 'cat', 'dog'"),
         ([{"cat": 0.2, "dog": 0.8}, {"cat": 1.0}], "row 1 holds NaN"),
         ([{"cat": 0.2, "dog": 0.8}, None], "None in row 1"),
