@@ -1,7 +1,7 @@
 """Read the protected attributes that a partition needs."""
 
 from fair_mapie._inputs import Groups, choose_groups, encode_groups
-from fair_mapie._inputs.missing import check_answered, warn_of_missing
+from fair_mapie._inputs.groups import check_answered, warn_of_missing
 from fair_mapie._typing import Data
 from fair_mapie.partitions import BasePartition
 from fair_mapie.partitions._base import intersects, is_blind

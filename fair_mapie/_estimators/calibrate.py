@@ -21,7 +21,7 @@ from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import check_classes, make_generator, to_list
 from fair_mapie._inputs.blocks import read_rows
-from fair_mapie._inputs.missing import warn_of_missing
+from fair_mapie._inputs.groups import warn_of_missing
 from fair_mapie._inputs.people import count_people
 from fair_mapie._models.recalibration import Recalibration
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed

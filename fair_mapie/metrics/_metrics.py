@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fair_mapie._inputs import Groups, check_classes, check_option
-from fair_mapie._inputs.missing import check_answered, warn_of_missing
+from fair_mapie._inputs.groups import check_answered, warn_of_missing
 from fair_mapie._typing import Data, Floats
 from fair_mapie.metrics._cells import Method, Totals
 from fair_mapie.metrics._outcomes import Quantity

@@ -25,7 +25,7 @@ from fair_mapie._inputs import (
     encode_groups,
     make_generator,
 )
-from fair_mapie._inputs.missing import warn_of_missing
+from fair_mapie._inputs.groups import warn_of_missing
 from fair_mapie._inputs.people import read_people
 from fair_mapie._models.fitted import Models, is_prefit, takes_groups, weight_parameter
 from fair_mapie._models.splitting import Splits, split_once

@@ -19,8 +19,8 @@ from fair_mapie._inputs import (
     count_labels,
     encode_groups,
 )
+from fair_mapie._inputs.groups import check_answered, warn_of_missing
 from fair_mapie._inputs.labels import encode_truth, warn_of_new_labels
-from fair_mapie._inputs.missing import check_answered, warn_of_missing
 from fair_mapie._inputs.weights import read_weights
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.model_selection._pipelines import predict_to_judge

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fair_mapie._inputs import check_option, check_real, describe_key
-from fair_mapie._inputs.caps import find_label, read_caps
+from fair_mapie._inputs.parameters import find_label, read_caps
 from fair_mapie.inspection._statistics.gaps import GAP_KINDS
 from fair_mapie.inspection._statistics.rows import AuditRows
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fair_mapie._inputs import Groups, describe_key
-from fair_mapie._inputs.missing import check_answered, warn_of_missing
+from fair_mapie._inputs.groups import check_answered, warn_of_missing
 
 # Their key in a table. pandas would turn None into NaN, and then integers into floats.
 MISSING = describe_key(None)

@@ -16,7 +16,7 @@ from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
 from fair_mapie._core.transform import ROUNDING, Transform
 from fair_mapie._inputs import row_blocks
-from fair_mapie._inputs.caps import read_caps
+from fair_mapie._inputs.parameters import read_caps
 from fair_mapie._inputs.people import count_people, take_people
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition, show_thresholds
