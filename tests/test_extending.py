@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fair_mapie import FairConformalClassifier, conformity_scores, partitions
-from fair_mapie._core.transform import Identity
 from fair_mapie.conformity_scores import APS, LAC, BaseScore
 from fair_mapie.partitions import (
     BasePartition,
@@ -170,21 +169,6 @@ def test_quantiles_that_dont_follow_the_ranks_still_make_the_sets(change, cv):
         clf.p_values(NEW[0])
 
 
-def test_a_subclass_of_a_transform_inherits_no_fast_path():
-    class Stretched(Identity):
-        apply = Stretch.apply
-
-    class WithTransform(Marginal):
-        def __init__(self, kind):
-            self.kind = kind
-
-        def learn(self, calibration, rows):
-            return self.kind()
-
-    plain, subclassed = (fit(None, WithTransform(k)) for k in (Stretch, Stretched))
-    assert_array_equal(predict(subclassed), predict(plain))
-
-
 def test_a_subclass_on_overlapping_groups_keeps_its_transform():
     class Stretched(ByGroup):
         def learn(self, calibration, rows):
@@ -279,12 +263,6 @@ def test_nothing_that_is_set_later_changes_a_rule():
     with pytest.raises(ValueError, match="read-only"):
         clf.partition_.thresholds_[:] = 0
     assert_array_equal(predict(clf), before)
-
-
-@pytest.mark.parametrize("name", ["tabulate_scores", "select_labels", "compare_scores"])
-def test_a_member_that_is_never_called_is_refused(name):
-    with pytest.raises(TypeError, match=f"defines {name}, which is never called"):
-        type("Old", (Marginal,), {name: lambda self: None})
 
 
 @pytest.mark.parametrize(

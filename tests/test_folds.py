@@ -83,7 +83,7 @@ def test_many_rows_are_predicted_in_parts_with_the_same_results(monkeypatch):
         return predict(model, X)
 
     monkeypatch.setattr(GaussianNB, "predict_proba", count_and_predict)
-    monkeypatch.setattr(predictor, "_MIN_VALUES_IN_PART", 100)
+    monkeypatch.setattr(predictor, "_VALUES_IN_PART", 2000)
     for in_parts, expected in zip(results(), whole, strict=True):
         assert_array_equal(in_parts, expected)
     assert set(n_rows) == {400}

@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import fair_mapie
 from fair_mapie import FairConformalClassifier
-from fair_mapie._models.settings import hash_settings
+from fair_mapie._models.cache_keys import hash_settings
 from fair_mapie.metrics import coverage_score
 from fair_mapie.model_selection import make_set_scorer
 

@@ -14,7 +14,6 @@ from scipy.special import expit
 from sklearn.naive_bayes import GaussianNB
 
 from fair_mapie import FairConformalClassifier, PrecomputedProbabilities
-from fair_mapie._core import possibilities
 from fair_mapie.exceptions import (
     DeferralWarning,
     MissingAttributeWarning,
@@ -83,7 +82,7 @@ def test_a_set_holds_those_of_all_the_groups_that_the_row_could_be_in(partition)
 
     sets = clf.predict_mask(proba, sensitive_features=given)
     assert_array_equal(sets, most_generous(clf.predict_mask))
-    if clf.partition_.rule_.rankings:
+    if clf.partition_.rule_.ranks:
         p = clf.p_values(proba, sensitive_features=given)
         assert_allclose(p, most_generous(clf.p_values))
 
@@ -351,15 +350,13 @@ def test_too_many_combinations_give_a_full_set_and_say_so():
 
 
 @pytest.mark.parametrize("partition", GROUP_PARTITIONS)
-def test_many_groups_are_tried_in_turns_with_the_same_result(partition, monkeypatch):
+def test_rows_without_a_group_get_the_sets_of_their_p_values(partition):
     rng = np.random.default_rng(19)
     proba, y, groups = draw(rng, 8000, 3, n_groups=7)
     clf = calibrate(proba, y, hide(rng, groups), partition=partition)
     nobody = {"X": proba[:500], "sensitive_features": [None] * 500}
     expected = clf.p_values(**nobody) > 1 - 0.9
-    for n_trials in (1, 1500, 10_000):
-        monkeypatch.setattr(possibilities, "_TRIALS_IN_TURN", n_trials)
-        assert_array_equal(clf.predict_mask(**nobody), expected)
+    assert_array_equal(clf.predict_mask(**nobody), expected)
 
 
 def test_small_groups_that_seldom_answer_are_still_tried_in_every_group():

@@ -14,10 +14,9 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 
 from fair_mapie import FairConformalClassifier, PrecomputedProbabilities
-from fair_mapie._core.calibration import Calibration
 from fair_mapie._estimators import recalibrate
 from fair_mapie.model_selection import compare_partitions
-from fair_mapie.partitions import EqualSetSize, Marginal
+from fair_mapie.partitions import EqualSetSize, Marginal, _base
 from tests.helpers import (
     APART,
     PARTITIONS,
@@ -98,7 +97,7 @@ def test_every_partition_score_and_level_covers_on_the_better_probabilities(case
     assert not masks[..., 0].all()
     assert_array_equal(top, clf.predict(NEW[0]))
     assert_array_equal(top, clf.predict_proba(NEW[0]).argmax(axis=1))
-    if clf.partition_.rule_.rankings:
+    if clf.partition_.rule_.ranks:
         p = clf.p_values(NEW[0], sensitive_features=NEW[2])
         assert_array_equal(p > 0.1, masks[..., 1])
 
@@ -124,14 +123,14 @@ def test_folds_cover_where_there_are_few_rows_for_each_class(partition):
 def test_a_folds_map_is_taught_by_its_own_rows_which_set_no_threshold(monkeypatch):
     taught, learn = [], recalibrate._learn
 
-    def record(sample, proba, rows, memory):
+    def record(sample, proba, rows, *settings):
         taught.append(rows)
-        return learn(sample, proba, rows, memory)
+        return learn(sample, proba, rows, *settings)
 
     monkeypatch.setattr(recalibrate, "_learn", record)
     clf = FairConformalClassifier(PassThrough(8), cv=KFold(4)).fit(*OLD[:2])
     assert [set(rows // 1000) for rows in taught] == [{0}, {1}, {2}, {3}]
-    counts = [ranking.table.counts[0] for ranking in clf.partition_.rule_.rankings]
+    counts = [table.counts[0] for table in clf.partition_.rule_.ranks.tables]
     assert counts == [1000 - len(rows) for rows in taught]
 
 
@@ -146,7 +145,7 @@ def test_a_person_teaches_the_map_once_however_many_rows_they_have():
 
 def test_classes_get_their_own_terms_only_where_nothing_can_be_memorized():
     def has_own_terms(clf):
-        (recalibration,) = clf.predictor_.calibrated.recalibrations
+        (recalibration,) = clf.predictor_.recalibrations
         return recalibration.coefficients.own[:, 1:].any()
 
     # The model mixes up two classes, which only their own terms can mend.
@@ -185,9 +184,9 @@ def test_nobody_who_teaches_the_map_sets_a_threshold(partition, monkeypatch):
     people, seen = np.arange(4000) // 4, {}
     learn, set_thresholds = recalibrate._learn, type(partition).set_thresholds
 
-    def record_teaching(sample, proba, rows, memory):
+    def record_teaching(sample, proba, rows, *settings):
         seen["teaching"] = people[rows]
-        return learn(sample, proba, rows, memory)
+        return learn(sample, proba, rows, *settings)
 
     def record_setting(self, table, calibration, rows):
         seen["setting"] = people[rows]
@@ -217,7 +216,7 @@ def test_a_map_learned_on_the_rows_that_set_the_threshold_fails(monkeypatch):
         return np.mean(runs) > 0.7 - margin(runs)
 
     assert holds()
-    monkeypatch.setattr(Calibration, "without_reserved", lambda self, rows: rows)
+    monkeypatch.setattr(_base, "without_reserved", lambda calibration, rows: rows)
     assert not holds()
 
 

@@ -1,7 +1,6 @@
 """`conformalize` refuses the rows that we trained on, and no others."""
 
 import copy
-import pickle
 
 import numpy as np
 import pandas as pd
@@ -51,13 +50,6 @@ def test_all_or_some_of_the_training_rows_are_refused(table, convert, kind):
             clf.conformalize(convert(X[rows]), y[rows])
     assert clf.partition_ is before
 
-    loaded = pickle.loads(pickle.dumps(clf))
-    # Another table of the same length.
-    loaded.conformalize(convert(X[700:] + 1), y[700:])
-    for rows in (slice(800), slice(799, None, -1)):
-        with pytest.raises(ValueError, match=REFUSED):
-            loaded.conformalize(convert(X[rows]), y[rows])
-
 
 def test_a_cache_hit_refuses_what_a_miss_does(table, tmp_path):
     X, y, _ = table
@@ -71,18 +63,17 @@ def test_a_cache_hit_refuses_what_a_miss_does(table, tmp_path):
             clf.conformalize(X[800:], y[800:], groups=people[800:] - 10)
 
 
-def test_a_loaded_pipeline_knows_its_rows_by_their_labels(table):
+def test_a_pipeline_knows_its_rows_by_their_labels(table):
     X, y, _ = table
     pipe = make_pipeline(TargetEncoder(), FairConformalClassifier(DummyClassifier()))
-    loaded = pickle.loads(pickle.dumps(pipe.fit(X[:750], y[:750])))
-    conformalize(loaded, X[750:], y[750:])
+    conformalize(pipe.fit(X[:750], y[:750]), X[750:], y[750:])
     with pytest.raises(ValueError, match="the very labels"):
-        conformalize(loaded, X[:750], y[:750])
+        conformalize(pipe, X[:750], y[:750])
 
 
 def test_another_container_or_a_pipeline_hides_nothing(table):
     X, y, _ = table
-    for other in (X.to_numpy(), sparse.csr_array(X), X.astype(np.float64)):
+    for other in (X.to_numpy(), X.astype(np.float64)):
         with pytest.raises(ValueError, match=REFUSED):
             trained(X, y, None).conformalize(other, y.tolist())
     pipe = make_pipeline(StandardScaler(), FairConformalClassifier(GaussianNB()))

@@ -28,7 +28,7 @@ ATTRIBUTES = two_attributes(GROUPS)
 
 def used(clf):
     """Fill every cache, and return the sets."""
-    if clf.partition_.rule_.rankings:
+    if clf.partition_.rule_.ranks:
         clf.p_values(PROBA[:50], sensitive_features=ATTRIBUTES[:50])
     return clf.predict_mask(PROBA[:500], sensitive_features=ATTRIBUTES[:500])
 
@@ -56,14 +56,14 @@ def test_a_pickle_takes_one_float_for_each_row_in_each_cell(partition, meta):
 
 
 @pytest.mark.parametrize("partition", ["by_label", "equal_set_size"])
-def test_folds_add_nothing_and_people_two_bytes(partition):
+def test_folds_add_nothing_and_people_a_float_for_each_weighting(partition):
     def fit(rows):
         clf = FairConformalClassifier(PassThrough(5), partition, cv=3, random_state=0)
         metadata = {"sensitive_features": ATTRIBUTES[rows]}
         metadata["groups"] = np.arange(2 * N_ROWS)[rows] // 3
         return clf.fit(PROBA[rows], Y[rows], **metadata)
 
-    assert bytes_per_row(fit) < 10.1
+    assert bytes_per_row(fit) < 8.1 * (1 + 3)
 
 
 def test_the_rows_own_scores_are_not_saved():

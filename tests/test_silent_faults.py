@@ -235,3 +235,9 @@ def test_the_model_gets_the_weights_as_they_are(table):
     weights = pd.Series(np.where(groups == "b", 500.0, 20.0))
     clf = FairConformalClassifier(Recording()).fit(X, y, sample_weight=weights)
     assert set(clf.estimator_.weights_) == {20, 500}
+
+
+def test_blank_ids_are_not_one_person():
+    ids = np.where(np.arange(3000) % 5, np.arange(3000).astype(str), "")
+    with pytest.raises(ValueError, match="groups has missing values, such as ''"):
+        calibrate(*OLD[:2], None, ids)

@@ -231,7 +231,7 @@ def test_a_class_in_one_fold_gets_probability_0_there(table):
     )
     assert clf.classes_.tolist() == ["ant", "bat", "bee", "cat", "dog"]
     true = covered(expected, clf.classes_.searchsorted(y))
-    assert_allclose(clf.predictor_.calibrated.row_scores, 1 - true)
+    assert_allclose(clf.predictor_.row_scores, 1 - true)
     assert clf.predict_proba(X).shape == (1500, 5)
 
 

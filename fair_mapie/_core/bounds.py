@@ -1,7 +1,7 @@
 """Confidence bounds from calibration rows: on a coverage, or on a decision's errors.
 
 They are exact for independent rows of equal weight. With weights or repeated people
-they are approximate, and must hold under each of `weightings`.
+they are approximate, and must hold under each of `row_and_person_weights`.
 """
 
 from dataclasses import dataclass
@@ -11,15 +11,16 @@ import pandas as pd
 
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.proportions import SurveySums, effective_count, lower_limit
+from fair_mapie._inputs.people import take
 from fair_mapie._typing import Bools, Floats, Ints
 
 # The chance that coverage is below `coverage_bound_`.
 RISK = 0.05
 
 
-def weightings(calibration: Calibration, rows: Ints) -> list[Floats | None]:
+def row_and_person_weights(calibration: Calibration, rows: Ints) -> list[Floats | None]:
     """Weigh some rows for the average row and, with `groups`, the average person."""
-    by_row = [None if own is None else own[rows] for own in calibration.readings]
+    by_row = [take(own, rows) for own in calibration.weightings]
     if calibration.people is None:
         return by_row
     shares = 1 / np.bincount(calibration.people)[calibration.people[rows]]
@@ -93,11 +94,10 @@ def measure_coverage(
 ) -> tuple[float, float]:
     """Return the share of some rows that are covered, and its lower bound."""
     hits = hits & ~calibration.has_new_label(rows)
-    people = None if calibration.people is None else calibration.people[rows]
     zeros = np.zeros(len(rows), dtype=np.intp)
-    trials = Trials(zeros, zeros, (1, 1), people)
+    trials = Trials(zeros, zeros, (1, 1), take(calibration.people, rows))
     shares, bounds = [], []
-    for weights in weightings(calibration, rows):
+    for weights in row_and_person_weights(calibration, rows):
         n_hits, count = trials.effective_counts(hits, weights, risk)
         shares.append((n_hits / count).item())
         bounds.append(lower_limit(n_hits / count, count, risk).item())

@@ -1,61 +1,68 @@
 """The fitted rule: a label is in the set if its z is within its threshold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 
-from fair_mapie._core.placement import Placement
-from fair_mapie._core.possibilities import NO_SAY, Possibilities, take_possibilities
-from fair_mapie._core.ranking import Ranker, Ranking
-from fair_mapie._core.targets import Quantiles, Target
+from fair_mapie._core.candidates import IGNORED, Candidates
+from fair_mapie._core.p_values import PValues
+from fair_mapie._core.scorer import CellScorer
+from fair_mapie._core.targets import Target
 from fair_mapie._inputs import count_labels
 from fair_mapie._inputs.blocks import average, for_each_block
 from fair_mapie._typing import Bools, Floats, Ints
-from fair_mapie.conformity_scores import BaseScore
 
 
 @dataclass(frozen=True)
 class Rule:
-    """All that sets and p-values depend on, beside the score and the probabilities.
+    """All that sets and p-values depend on, beside the probabilities.
 
     The methods take `probas`, a list with each model's probabilities, of shape
-    (n_samples, n_classes), and `groups` and `possibilities` as in `Calibration`.
+    (n_samples, n_classes), and `groups` and `candidates` as in `Calibration`.
     """
 
-    placement: Placement
+    scorer: CellScorer
     target: Target
     levels: Floats
     allow_empty: bool
-    # One for each model, if the target follows from ranks. Otherwise none.
-    rankings: tuple[Ranking, ...]
+    missing_value_groups: Ints
     # Whether each fold's model has a say. If not, several models count as their mean.
-    has_folds: bool
-    # A fast path, for a rule that comes to one threshold on the score for each group.
-    group_thresholds: Floats | None = None
+    has_folds: bool = False
+    # None unless the thresholds are conformal quantiles.
+    ranks: PValues | None = None
 
     def predict_masks(
         self,
         probas: Sequence[Floats],
         groups: Ints,
-        score: BaseScore,
-        possibilities: Possibilities | None = None,
+        candidates: Candidates | None = None,
         n_jobs: int | None = None,
     ) -> Bools:
         """Return the sets, of shape (n_samples, n_classes, n_levels)."""
-        probas = self._one_for_each_fold(probas)
-        if possibilities is not None:
-            possibilities = self._shortlist(possibilities)
+        if not self.has_folds:
+            probas = [average(probas)]
+        if self.scorer.blind:
+            groups = np.zeros(len(groups), dtype=np.intp)
         # Levels come first in memory, so that each level's sets are contiguous.
         masks = np.empty((len(self.levels), *probas[0].shape), dtype=bool)
 
         def fill(rows: slice, blocks: Sequence[Floats]) -> None:
-            own = take_possibilities(possibilities, rows)
-            self.write_sets(blocks, groups[rows], own, score, masks[:, rows])
+            out = masks[:, rows]
+            self._write_sets(blocks, groups[rows], out)
+            if candidates is not None:
+                try_sets = partial(self._try_sets, blocks)
+                candidates.take(rows).widen(out.swapaxes(0, 1), try_sets)
+            if not self.allow_empty:
+                # At every level, so that the sets nest.
+                empty = np.flatnonzero(count_labels(out[self.levels.argmin()]) == 0)
+                summed = np.sum([proba[empty] for proba in blocks], axis=0)
+                out[:, empty, summed.argmax(axis=1)] = True
 
         # Folds take many small steps for each block, and so do missing attributes.
-        scale = 4 if self.has_folds or possibilities is not None else 1
+        scale = 4 if self.has_folds or candidates is not None else 1
         for_each_block(fill, probas, n_jobs, scale)
         return masks.transpose(1, 2, 0)
 
@@ -63,135 +70,82 @@ class Rule:
         self,
         probas: Sequence[Floats],
         groups: Ints,
-        score: BaseScore,
-        possibilities: Possibilities | None = None,
+        candidates: Candidates | None = None,
         n_jobs: int | None = None,
     ) -> Floats:
         """Return the p-values, of shape (n_samples, n_classes)."""
-        if not self.rankings:
+        ranks = self.ranks
+        if ranks is None:
             raise ValueError(
-                f"The partition {self.placement.name} has no p-values with these "
+                f"The partition {self.scorer.name} has no p-values with these "
                 "settings, because its sets don't come from ranks among the "
                 "calibration scores. Use predict_mask, with a list of confidence "
                 "levels if you need several."
             )
-        probas = self._one_for_each_fold(probas)
+        if not self.has_folds:
+            probas = [average(probas)]
         p = np.empty(probas[0].shape)
 
         def fill(rows: slice, blocks: Sequence[Floats]) -> None:
-            p[rows] = self._ranker.p_values(blocks, groups[rows], score)
-            own = take_possibilities(possibilities, rows)
-            if own is not None:
-                own.widen(p[rows], partial(self._try_p_values, blocks, score))
+            def try_p_values(some: Ints, supposed: Ints) -> Floats:
+                own = [proba[some] for proba in blocks]
+                is_ignored = self._is_ignored(own[0], supposed)
+                return np.where(is_ignored, IGNORED, ranks.compute(own, supposed))
+
+            p[rows] = ranks.compute(blocks, groups[rows])
+            if candidates is not None:
+                candidates.take(rows).widen(p[rows], try_p_values)
 
         for_each_block(fill, probas, n_jobs)
         return p
 
-    def write_sets(
-        self,
-        blocks: Sequence[Floats],
-        groups: Ints,
-        possibilities: Possibilities | None,
-        score: BaseScore,
-        out: Bools,
-    ) -> None:
-        """Write the sets of a checked block of rows, with the levels first."""
-        self._write_for_groups(blocks, groups, score, out)
-        if possibilities is not None:
-            by_row = out.swapaxes(0, 1)
-            possibilities.widen(by_row, partial(self._try_sets, blocks, score))
-        if not self.allow_empty:
-            _fill_empty_sets(blocks, out, int(self.levels.argmin()))
-
     def thresholds_for(self, proba: Floats, groups: Ints) -> Floats:
         """Return the thresholds on z, as `Target.for_rows` does."""
-        cells = self.placement.cells(proba, groups)
-        return self.target.for_rows(proba, groups, cells)
+        return self.target.for_rows(proba, groups, self.scorer.cells(proba, groups))
 
-    @cached_property
-    def _ranker(self) -> Ranker:
-        assert isinstance(self.target, Quantiles)
-        return Ranker(self.rankings, self.target, self.levels)
+    def including_last_label(self) -> Self:
+        """Return the rule under MAPIE's ``include_last_label=True``."""
+        score = self.scorer.score.including_last_label()
+        ranks = self.ranks
+        if ranks is not None:
+            scorers = [replace(scorer, score=score) for scorer in ranks.scorers]
+            ranks = replace(ranks, scorers=scorers)
+        return replace(self, scorer=replace(self.scorer, score=score), ranks=ranks)
 
-    def _one_for_each_fold(self, probas: Sequence[Floats]) -> Sequence[Floats]:
-        return probas if self.has_folds else [average(probas)]
-
-    def _shortlist(self, possibilities: Possibilities) -> Possibilities:
-        """Keep only the options that can decide a set, if that is known."""
-        if self.group_thresholds is None or self.has_folds:
-            return possibilities
-        return possibilities.shortlist(self.group_thresholds)
-
-    def _write_for_groups(
-        self, blocks: Sequence[Floats], groups: Ints, score: BaseScore, out: Bools
-    ) -> None:
-        if not self.has_folds:
-            self._select(blocks[0], groups, score, out)
-        elif self.rankings:
-            self._ranker.write_sets(blocks, groups, score, out)
+    def _write_sets(self, blocks: Sequence[Floats], groups: Ints, out: Bools) -> None:
+        """Write a block's sets, with the levels first."""
+        if len(blocks) == 1:
+            thresholds = self.thresholds_for(blocks[0], groups)
+            self.scorer.select(blocks[0], groups, thresholds, out)
+        elif self.ranks is not None:
+            self.ranks.write_sets(blocks, groups, out)
         else:
-            self._vote(blocks, groups, score, out)
+            # Without p-values, a label needs the votes of half of the models.
+            votes = np.empty((len(blocks), *out.shape), dtype=bool)
+            for proba, own in zip(blocks, votes, strict=True):
+                self._write_sets([proba], groups, own)
+            out[:] = 2 * votes.sum(axis=0) >= len(blocks)
 
-    def _try_sets(
-        self,
-        blocks: Sequence[Floats],
-        score: BaseScore,
-        rows: Ints,
-        groups: Ints,
-        has_stand_in: Bools,
-    ) -> Ints:
+    def _try_sets(self, blocks: Sequence[Floats], rows: Ints, groups: Ints) -> Ints:
         """Return the sets that some rows would get in these groups, by row."""
-        blocks = [proba[rows] for proba in blocks]
+        blocks = [proba.take(rows, axis=0) for proba in blocks]
         sets = np.empty((len(self.levels), *blocks[0].shape), dtype=bool)
-        self._write_for_groups(blocks, groups, score, sets)
-        has_a_say = self._has_a_say(blocks[0], groups, has_stand_in)
-        return np.where(has_a_say, sets, np.int8(NO_SAY)).swapaxes(0, 1)
+        self._write_sets(blocks, groups, sets)
+        is_ignored = self._is_ignored(blocks[0], groups)
+        return np.where(is_ignored, np.int8(IGNORED), sets).swapaxes(0, 1)
 
-    def _try_p_values(
-        self,
-        blocks: Sequence[Floats],
-        score: BaseScore,
-        rows: Ints,
-        groups: Ints,
-        has_stand_in: Bools,
-    ) -> Floats:
-        """Return the p-values that some rows would get in these groups."""
-        blocks = [proba[rows] for proba in blocks]
-        p = self._ranker.p_values(blocks, groups, score)
-        return np.where(self._has_a_say(blocks[0], groups, has_stand_in), p, NO_SAY)
+    def _is_ignored(self, proba: Floats, groups: Ints) -> Bools:
+        """Mark the labels whose candidate has no threshold, and is promised none.
 
-    def _has_a_say(self, proba: Floats, groups: Ints, has_stand_in: Bools) -> Bools:
-        """Ignore an option without a threshold, unless a real group is that small."""
-        is_optional = has_stand_in | self.target.have_enough_rows(groups)
-        if not is_optional.any() or not self.target.aims_at_coverage:
-            return np.ones((1, 1), dtype=bool)
-        is_unbounded = np.isposinf(self.thresholds_for(proba, groups)).any(axis=0)
-        return ~(is_unbounded & is_optional[:, None])
-
-    def _select(
-        self, proba: Floats, groups: Ints, score: BaseScore, out: Bools
-    ) -> None:
-        """Write one model's sets for a block of rows."""
-        if self.group_thresholds is not None:
-            thresholds = self.group_thresholds.T.take(groups[:, None], axis=1)
-            score.select(proba, thresholds, out)
-            return
-        thresholds = self.thresholds_for(proba, groups)
-        self.placement.transform.select(proba, groups, score, thresholds, out)
-
-    def _vote(
-        self, blocks: Sequence[Floats], groups: Ints, score: BaseScore, out: Bools
-    ) -> None:
-        """Write the labels that are in the sets of at least half of the models."""
-        votes = np.zeros(out.shape, dtype=np.intp)
-        for proba in blocks:
-            self._select(proba, groups, score, out)
-            votes += out
-        np.greater_equal(2 * votes, len(blocks), out=out)
-
-
-def _fill_empty_sets(blocks: Sequence[Floats], masks: Bools, lowest_level: int) -> None:
-    """Add the top label to empty sets, and at every level, so that sets nest."""
-    empty = np.flatnonzero(count_labels(masks[lowest_level]) == 0)
-    summed = np.sum([proba[empty] for proba in blocks], axis=0)
-    masks[:, empty, summed.argmax(axis=1)] = True
+        That is a group for a missing value with too few rows, or a combination of large
+        groups that hardly anyone is in, such as children with a degree.
+        """
+        columns = groups.reshape(len(groups), -1)
+        is_missing = np.isin(columns, self.missing_value_groups)
+        has_no_promise: Bools = np.any(is_missing, axis=1)
+        if self.target.large_groups is not None:
+            has_no_promise |= self.target.large_groups[columns].all(axis=1)
+        if not has_no_promise.any() or not self.target.aims_at_coverage:
+            return np.zeros((1, 1), dtype=bool)
+        is_infinite = np.isposinf(self.thresholds_for(proba, groups)).any(axis=0)
+        return is_infinite & has_no_promise[:, None]

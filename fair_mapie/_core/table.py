@@ -1,6 +1,6 @@
 """Calibration scores in their cells, from which all quantiles and p-values come."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +8,10 @@ import numpy as np
 
 from fair_mapie._core import ranks
 from fair_mapie._core.weightings import (
-    People,
-    Rows,
     Weighting,
     effective_counts,
-    take_readings,
+    weigh_people,
+    weigh_rows,
 )
 from fair_mapie._typing import Floats, Ints
 
@@ -35,7 +34,7 @@ class ScoreTable:
         The person behind each score. A person's scores in a cell count as one.
     rows_of_person : ndarray of shape (n_samples,), default=None
         How many rows that person has in all. By default, as many as scores.
-    readings : list of ndarray of shape (n_samples,) or None, default=(None,)
+    weightings : list of ndarray of shape (n_samples,) or None, default=(None,)
         Positive weights for the scores, or None for equal ones. With several entries,
         a threshold is the largest that any of them gives.
 
@@ -45,6 +44,10 @@ class ScoreTable:
         The number of people in each cell.
     sizes : ndarray of shape (n_cells,)
         The number of rows in each cell.
+    effective_counts : ndarray of shape (n_cells,)
+        The n of each cell's rank rule. Unequal weights put it below `counts`.
+    even_counts : ndarray of shape (n_cells,)
+        How many people with equal numbers of rows each cell is worth.
 
     Examples
     --------
@@ -62,7 +65,7 @@ class ScoreTable:
         n_cells: int,
         people: Ints | None = None,
         rows_of_person: Ints | None = None,
-        readings: Sequence[Floats | None] = (None,),
+        weightings: Sequence[Floats | None] = (None,),
     ) -> None:
         by_score = np.argsort(scores)
         order = by_score[ranks.sort_by_cell(cells[by_score], n_cells)]
@@ -71,33 +74,24 @@ class ScoreTable:
         self.sizes = np.bincount(cells, minlength=n_cells)
         self._starts = self.sizes.cumsum() - self.sizes
         self.counts: Ints = self.sizes
-        readings = take_readings(readings, order)
-        # None if all scores count the same.
-        self._units: People | Rows | None = None
+        self.even_counts: Floats = self.sizes.astype(np.float64)
+
+        weights = [None if own is None else own[order] for own in weightings]
+        # Empty if all scores count the same.
+        self._weightings: list[Weighting] = []
         if people is not None:
             if rows_of_person is None:
                 rows_of_person = np.bincount(people)[people]
-            self._units = People.of(
-                people[order], rows_of_person[order], readings, cells[order], n_cells
+            self._weightings, self.counts, self.even_counts = weigh_people(
+                weights, cells[order], n_cells, people[order], rows_of_person[order]
             )
-            self.counts = self._units.counts
-        elif any(weights is not None for weights in readings):
-            self._units = Rows(tuple(readings), self.sizes)
+        elif any(own is not None for own in weights):
+            self._weightings = weigh_rows(weights, cells[order], n_cells)
 
-    @property
-    def effective_counts(self) -> Ints:
-        """The n of each cell's rank rule. Unequal weights put it below `counts`."""
-        counts = self.counts
-        for weighting in self._weightings:
-            counts = np.minimum(counts, weighting.counts.astype(np.intp))
-        return counts
-
-    @property
-    def carriers(self) -> Floats:
-        """How many people with equal numbers of rows each cell is worth."""
-        if isinstance(self._units, People):
-            return self._units.count_carriers(self._cells)
-        return self.counts.astype(np.float64)
+        self.effective_counts = self.counts
+        for own in self._weightings:
+            counts = effective_counts(own.sums, own.squares).astype(np.intp)
+            self.effective_counts = np.minimum(self.effective_counts, counts)
 
     def thresholds(self, levels: Floats) -> Floats:
         """Return each cell's ceil((n + 1) * level)-th smallest score.
@@ -114,7 +108,11 @@ class ScoreTable:
         """
         thresholds = np.full((len(self.sizes), len(levels)), np.inf)
         for column, level in enumerate(levels):
-            rank = self._ranks(level)
+            if self._weightings:
+                each = [self._weighted_ranks(own, level) for own in self._weightings]
+                rank = np.max(each, axis=0)
+            else:
+                rank = np.ceil(ranks.required_rank(self.sizes, level)).astype(np.intp)
             finite = (rank <= self.sizes) & (self.sizes > 0)
             places = self._starts + rank - 1
             thresholds[finite, column] = self._scores[places[finite]]
@@ -141,29 +139,16 @@ class ScoreTable:
 
     def __getstate__(self) -> dict[str, Any]:
         # What is cached takes several times the room of the scores.
-        cached = ("_cells", "_pooled", "_keys", "_weightings", "_tails")
-        return {name: v for name, v in vars(self).items() if name not in cached}
+        return {k: v for k, v in vars(self).items() if k not in ("_pooled", "_keys")}
 
-    def _ranks(self, level: float) -> Ints:
-        """Return the rank of each cell's threshold among its rows."""
-        if self._units is None:
-            return np.ceil(ranks.required_rank(self.sizes, level)).astype(np.intp)
-        each = [
-            self._weighted_ranks(weighting, tails, level)
-            for weighting, tails in zip(self._weightings, self._tails, strict=True)
-        ]
-        return np.max(each, axis=0)
-
-    def _weighted_ranks(
-        self, weighting: Weighting, tails: Floats, level: float
-    ) -> Ints:
+    def _weighted_ranks(self, weighting: Weighting, level: float) -> Ints:
         """Count each cell's scores whose own p-value is above 1 - level."""
-        counts = weighting.counts
-        at_least = _in_people(
-            tails[:-1], weighting.totals[self._cells], counts[self._cells]
+        cells = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        counts = effective_counts(weighting.sums, weighting.squares)
+        p = _weighted_p_value(
+            weighting.tails[:-1], weighting.totals[cells], counts[cells]
         )
-        inside = ranks.p_value(at_least, counts[self._cells]) > 1 - level
-        n_inside = np.bincount(self._cells[inside], minlength=len(counts))
+        n_inside = np.bincount(cells[p > 1 - level], minlength=len(counts))
         # If a score above all others is inside too, the threshold is past the end.
         unbounded = ranks.p_value(np.zeros(len(counts)), counts) > 1 - level
         return np.where(unbounded, self.sizes + 1, n_inside)
@@ -182,43 +167,18 @@ class ScoreTable:
         pooled_ranks = ranks.count_below(self._pooled, scores)
         return cells.astype(np.int64) * len(self._pooled) + pooled_ranks
 
-    def _weight_from(self, weighting: int, n_lower: Ints, cells: Ints) -> Floats:
-        """Return the weight in each cell, without its `n_lower` lowest scores."""
-        tails = self._tails[weighting][self._starts[cells] + n_lower]
-        return np.where(n_lower < self.sizes[cells], tails, 0)
-
-    @cached_property
-    def _cells(self) -> Ints:
-        return np.repeat(np.arange(len(self.sizes)), self.sizes)
-
     @cached_property
     def _pooled(self) -> Floats:
         return np.sort(self._scores)
 
     @cached_property
     def _keys(self) -> Ints:
-        return self._to_keys(self._scores, self._cells)
-
-    @cached_property
-    def _weightings(self) -> list[Weighting]:
-        return [] if self._units is None else self._units.weightings(self._cells)
-
-    @cached_property
-    def _tails(self) -> list[Floats]:
-        """For each weighting, the weight from each score to the end of its cell."""
-        ends = (self._starts + self.sizes)[self._cells]
-        tails = []
-        for weighting in self._weightings:
-            # Extra precision, since a small cell's sums are differences of large ones.
-            before = np.append(0, weighting.weights).cumsum(dtype=np.longdouble)
-            tail = (before[ends] - before[:-1]).astype(np.float64)
-            # A new score may lie past the last one.
-            tails.append(np.append(tail, 0))
-        return tails
+        cells = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return self._to_keys(self._scores, cells)
 
 
 def p_values(
-    tables: Sequence[ScoreTable], scores: Sequence[Floats], cells: Sequence[Ints]
+    tables: Sequence[ScoreTable], scores: Iterable[Floats], cells: Iterable[Ints]
 ) -> Floats:
     """Rank new scores among the calibration scores of their cells.
 
@@ -229,12 +189,24 @@ def p_values(
         (table, table._count_lower(own_scores, own_cells), own_cells)
         for table, own_scores, own_cells in zip(tables, scores, cells, strict=True)
     ]
-    if tables[0]._units is None:
+    if not tables[0]._weightings:
         n_rows: Any = sum(table.sizes[own] for table, _, own in folds)
         n_lower: Any = sum(lower for _, lower, _ in folds)
         return ranks.p_value(n_rows - n_lower, n_rows)
-    n_weightings = len(tables[0]._weightings)
-    return np.max([_weighted_p_values(folds, i) for i in range(n_weightings)], axis=0)
+
+    by_weighting = []
+    for i in range(len(tables[0]._weightings)):
+        tails = totals = sums = squares = np.zeros(1)
+        for table, n_lower, own in folds:
+            weighting = table._weightings[i]
+            tail = weighting.tails[table._starts[own] + n_lower]
+            tails = tails + np.where(n_lower < table.sizes[own], tail, 0)
+            totals = totals + weighting.totals[own]
+            sums = sums + weighting.sums[own]
+            squares = squares + weighting.squares[own]
+        counts = effective_counts(sums, squares)
+        by_weighting.append(_weighted_p_value(tails, totals, counts))
+    return np.max(by_weighting, axis=0)
 
 
 def pooled_thresholds(
@@ -257,24 +229,7 @@ def pooled_thresholds(
     return candidates[inside]
 
 
-def _weighted_p_values(folds: list[tuple[ScoreTable, Ints, Ints]], i: int) -> Floats:
-    """Return the p-values under the tables' `i`-th weighting."""
-    tails, totals, sums, squares = [], [], [], []
-    for table, n_lower, cells in folds:
-        weighting = table._weightings[i]
-        tails.append(table._weight_from(i, n_lower, cells))
-        totals.append(weighting.totals[cells])
-        sums.append(weighting.moments.sums[cells])
-        squares.append(weighting.moments.squares[cells])
-    counts = effective_counts(_add(sums), _add(squares))
-    return ranks.p_value(_in_people(_add(tails), _add(totals), counts), counts)
-
-
-def _add(arrays: Sequence[Any]) -> Any:
-    return sum(arrays[1:], start=arrays[0])
-
-
-def _in_people(weights: Floats, totals: Floats, counts: Floats) -> Floats:
-    """Rescale weights, so that those of a whole cell add up to its count."""
+def _weighted_p_value(tails: Floats, totals: Floats, counts: Floats) -> Floats:
+    """Apply the rank rule to weights, scaled so that a cell's add up to its count."""
     scale = np.divide(counts, totals, out=np.zeros(totals.shape), where=totals > 0)
-    return (weights * scale).round(_DECIMALS)
+    return ranks.p_value((tails * scale).round(_DECIMALS), counts)

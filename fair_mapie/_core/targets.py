@@ -1,8 +1,8 @@
 """Targets: the thresholds that a partition sets on z."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Target:
 
     Attributes
     ----------
+    thresholds : ndarray of shape (n_cells, n_levels)
+        The thresholds, to be read only.
     reads_weights : bool, default=False
         Set it to True if the thresholds allow for survey weights, as those of a
         :class:`ScoreTable` do. Otherwise `sample_weight` is refused.
@@ -37,19 +39,15 @@ class Target:
     # The names and counts to show, for thresholds that aren't by the partition's cells.
     cells: list[Any] | None = None
     counts: Ints | None = None
+    # For thresholds by combination of groups: the groups that have enough rows.
+    large_groups: Bools | None = None
     # If not, warnings of what stands in the way of coverage don't apply.
     aims_at_coverage = True
     reads_weights = False
 
     def __init__(self, thresholds: Data) -> None:
-        self._thresholds = np.array(thresholds, dtype=np.float64)
-
-    @property
-    def thresholds(self) -> Floats:
-        """The thresholds, of shape (n_cells, n_levels). They can't be changed."""
-        view = self._thresholds.view()
-        view.flags.writeable = False
-        return view
+        self.thresholds: Floats = np.array(thresholds, dtype=np.float64)
+        self.thresholds.flags.writeable = False
 
     def for_rows(self, proba: Floats, groups: Ints, cells: Sequence[Ints]) -> Floats:
         """Give each label of some new rows its thresholds.
@@ -68,25 +66,8 @@ class Target:
         thresholds : ndarray of shape (n_levels, n_samples or 1, n_classes or 1)
             The largest of each label's cells, so that it is covered in all of them.
         """
-        by_attribute = [self._thresholds.T.take(own, axis=1) for own in cells]
+        by_attribute = [self.thresholds.T.take(own, axis=1) for own in cells]
         return reduce(np.maximum, by_attribute)
-
-    def have_enough_rows(self, groups: Ints) -> Bools:
-        """Vouch that an infinite threshold is not due to a small group.
-
-        A row that lacks an attribute is then not taken to be in such groups.
-
-        Parameters
-        ----------
-        groups : ndarray of shape (n_samples,) or (n_samples, n_attributes)
-            As in :class:`Calibration`.
-
-        Returns
-        -------
-        are_large : ndarray of shape (n_samples,)
-            By default False, so that an infinite threshold counts.
-        """
-        return np.zeros(len(groups), dtype=bool)
 
 
 class Quantiles(Target):
@@ -139,44 +120,34 @@ class Quantiles(Target):
             raise ValueError("With own=False, Quantiles needs some shared cells.")
         quantiles = table.thresholds(levels)
         thresholds = np.full(quantiles.shape, -np.inf)
-        for cells, allowance in self.comparisons([np.arange(len(quantiles))]):
+        for cells, allowance in comparisons(self, [np.arange(len(quantiles))]):
             thresholds = np.maximum(thresholds, quantiles[cells.ravel()] - allowance)
         super().__init__(thresholds)
-
-    def comparisons(self, cells: Sequence[Ints]) -> Iterator[tuple[Ints, float]]:
-        """State the rule, from which both thresholds and p-values follow.
-
-        Parameters
-        ----------
-        cells : list of ndarrays
-            The labels' own cells, by each attribute.
-
-        Yields
-        ------
-        cells : ndarray
-            A label is in the set if, for any of the yielded pairs, its z plus `slack`
-            is within the quantile of these cells.
-        slack : float
-            See `cells`.
-        """
-        if self._own:
-            for own in cells:
-                yield own, 0
-        for cell in self._shared:
-            yield np.array([[cell]]), self._slack
 
     def for_rows(self, proba: Floats, groups: Ints, cells: Sequence[Ints]) -> Floats:
         if self._own:
             return super().for_rows(proba, groups, cells)
         # All cells have the same thresholds, so rows need none of their own.
-        return self._thresholds[0][:, None, None]
+        return self.thresholds[0][:, None, None]
 
     def __getstate__(self) -> dict[str, Any]:
         # With folds, the table would double the size of a pickle.
         return vars(self) | {"_source": None}
 
 
-def follows_ranks(target: Target, table: ScoreTable, levels: Floats) -> bool:
+def comparisons(target: Quantiles, cells: Sequence[Ints]) -> list[tuple[Ints, float]]:
+    """State the rule, from which both thresholds and p-values follow.
+
+    `cells` are the labels' own, by each attribute. A label is in the set if, for any
+    returned pair, its z plus the slack is within the quantile of those cells.
+    """
+    own = [(column, 0.0) for column in cells if target._own]
+    return own + [(np.array([[cell]]), target._slack) for cell in target._shared]
+
+
+def follows_ranks(
+    target: Target, table: ScoreTable, levels: Floats
+) -> TypeGuard[Quantiles]:
     """Tell whether the ranks in `table` give the same sets as the target does."""
     # A subclass may give rows other thresholds than its ranks imply.
     if type(target) is not Quantiles or target._source is None:

@@ -13,39 +13,28 @@ from sklearn.utils.metadata_routing import (
     MethodMapping,
 )
 
-from fair_mapie._compat import HasMethods, check_parameters, count_rows
-from fair_mapie._estimators.attributes import read_attributes
-from fair_mapie._estimators.calibrate import calibrate, check_problem
-from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
-from fair_mapie._estimators.predictor import (
-    Predictor,
-    check_same_design,
+from fair_mapie._compat import HasMethods, check_parameters, count_rows, take_param_rows
+from fair_mapie._estimators.calibrate import (
+    calibrate,
+    check_problem,
     conformalize_models,
+    read_for_partition,
 )
-from fair_mapie._estimators.routing import declines_weights, route_to_model
-from fair_mapie._estimators.sample import Sample
+from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
+from fair_mapie._estimators.predictor import Predictor
+from fair_mapie._estimators.routing import route_to_model
+from fair_mapie._estimators.sample import keep, keep_in_splits
 from fair_mapie._estimators.saving import VersionedPickleMixin
 from fair_mapie._estimators.settings import Settings, read_settings
 from fair_mapie._estimators.split_conformal import (
     FairSplitConformalClassifier,
     as_split_classifier,
 )
-from fair_mapie._estimators.weighted_rows import WeightedRows
-from fair_mapie._inputs import (
-    check_aligned,
-    check_target,
-    make_generator,
-    top_columns,
-)
+from fair_mapie._inputs import check_aligned, make_generator, top_columns
 from fair_mapie._inputs.blocks import average
-from fair_mapie._models.fitted import (
-    Models,
-    feature_names,
-    find_weights,
-    is_prefit,
-)
+from fair_mapie._models.fingerprint import Fingerprint
+from fair_mapie._models.fitted import Models, is_prefit, read_feature_names
 from fair_mapie._models.memory import train_or_recall
-from fair_mapie._models.precomputed import remember_columns
 from fair_mapie._models.splitting import make_splits
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.metrics import coverage_score
@@ -221,19 +210,17 @@ class FairConformalClassifier(
         }
         # Even where the partition ignores the groups, a search's scorer has used them.
         check_aligned(X=X, y=y, **metadata, **fit_params)
-        fit_params = route_to_model(self, X, metadata, fit_params)
-        if declines_weights(self):
-            if is_prefit(self.estimator) and sample_weight is not None:
-                fit_params["sample_weight"] = sample_weight
-            metadata["sample_weight"] = None
-        elif sample_weight is None:
-            metadata["sample_weight"] = find_weights(fit_params)
+        params, metadata["sample_weight"] = route_to_model(
+            self, X, metadata, fit_params
+        )
         if is_prefit(self.estimator):
-            self._check_nothing_for_training(fit_params)
-            predictor = self._conformalize_prefit(X, y, metadata)
+            self._check_nothing_for_training(params)
+            settings, _, seed = self._read_parameters()
+            models = Models.of(self.estimator, X)
+            predictor = conformalize_models(settings, models, X, y, metadata, seed)
         else:
-            predictor = self._train(X, y, metadata, fit_params)
-        index = predictor.calibrated.group_index
+            predictor = self._train(X, y, metadata, params)
+        index = predictor.group_index
         self.predictor_ = predictor
         self.conformalized_in_fit_ = True
         self._fit_groups = None if index is None else index.known
@@ -275,33 +262,19 @@ class FairConformalClassifier(
         """
         earlier: Predictor | None = getattr(self, "predictor_", None)
         if is_prefit(self.estimator):
-            earlier_model = None if earlier is None else earlier.models.members[0]
-            models = Models.of(remember_columns(self.estimator, X, earlier_model))
-            fingerprint = names = None
+            models = Models.of(self.estimator, X, earlier.models if earlier else None)
         else:
             models = get_predictor(self).models
-            fingerprint = get_predictor(self).fingerprint
-            names = get_predictor(self).feature_names
         metadata = {
             "sensitive_features": sensitive_features,
             "groups": groups,
             "sample_weight": sample_weight,
         }
         check_aligned(X=X, y=y, **metadata)
-        check_same_design(earlier, groups, sample_weight)
-        _, seed = self._draw_seeds()
+        settings, _, seed = self._read_parameters()
+        known_groups = getattr(self, "_fit_groups", None)
         self.predictor_ = conformalize_models(
-            models,
-            self._settings(),
-            X,
-            y,
-            **metadata,
-            random_state=seed,
-            sensitive_columns=self.sensitive_columns,
-            fingerprint=fingerprint,
-            known_groups=getattr(self, "_fit_groups", None),
-            names=names,
-            label_order=None if earlier is None else earlier.calibrated.label_order,
+            settings, models, X, y, metadata, seed, earlier, known_groups
         )
         self.conformalized_in_fit_ = False
         return self
@@ -350,7 +323,7 @@ class FairConformalClassifier(
     @property
     def recalibrated_(self) -> bool:
         """Whether the model's probabilities are replaced by better ones."""
-        return bool(get_predictor(self).calibrated.recalibrations)
+        return bool(get_predictor(self).recalibrations)
 
     @property
     def estimators_(self) -> list[Any]:
@@ -401,9 +374,10 @@ class FairConformalClassifier(
         tags.input_tags = replace(get_tags(self.estimator).input_tags)
         return tags
 
-    def _settings(self) -> Settings:
+    def _read_parameters(self) -> tuple[Settings, int, int]:
+        """Return the settings, and the seeds of the split and of calibration."""
         check_parameters(self, _CONSTRAINTS)
-        return read_settings(
+        settings = read_settings(
             self.partition,
             self.confidence_level,
             self.conformity_score,
@@ -411,16 +385,14 @@ class FairConformalClassifier(
             self.handle_unknown,
             self.n_jobs,
             self.recalibrate,
+            self.sensitive_columns,
         )
-
-    def _draw_seeds(self) -> tuple[int, int]:
-        """Return the seeds of the split and of calibration."""
         rng = make_generator(self.random_state)
         split_seed, calibration_seed = rng.integers(2**31, size=2).tolist()
         if self.random_state is None and self.memory is not None:
             # Unseeded fits that share a cache share a split, or none could use it.
             split_seed = 0
-        return split_seed, calibration_seed
+        return settings, split_seed, calibration_seed
 
     def _check_nothing_for_training(self, fit_params: dict[str, Any]) -> None:
         unused = list(fit_params)
@@ -432,65 +404,33 @@ class FairConformalClassifier(
                 f"a {type(self.estimator).__name__} is not trained. Leave it out."
             )
 
-    def _conformalize_prefit(
-        self, X: Data, y: Data, metadata: dict[str, Data]
-    ) -> Predictor:
-        """Calibrate a model that needs no training on all rows."""
-        _, seed = self._draw_seeds()
-        return conformalize_models(
-            Models.of(remember_columns(self.estimator, X)),
-            self._settings(),
-            X,
-            y,
-            **metadata,
-            random_state=seed,
-            sensitive_columns=self.sensitive_columns,
-        )
-
     def _train(
-        self, X: Data, y: Data, metadata: dict[str, Data], fit_params: dict[str, Any]
+        self, X: Data, y: Data, metadata: dict[str, Data], params: dict[str, Any]
     ) -> Predictor:
         """Split the rows, train on some, and calibrate on the others."""
-        settings = self._settings()
-        weights = metadata["sample_weight"]
-        features = None
-        if settings.partition.uses_groups:
-            features = metadata["sensitive_features"]
-        rows = WeightedRows.read(X, y, features, metadata["groups"], weights)
-        X, y = rows.X, rows.y
+        settings, split_seed, seed = self._read_parameters()
+        sample = read_for_partition(settings, X, y, metadata)
+        cv, groups = self.cv, metadata["groups"]
+        if sample.kept is not None:
+            cv = keep_in_splits(cv, sample.kept, count_rows(X))
+            params = take_param_rows(X, params, sample.kept)
+            X, y, groups = (keep(own, sample.kept) for own in (X, y, groups))
 
-        sample = Sample.read(rows, check_target(X, y))
-        columns = self.sensitive_columns
-        attributes = read_attributes(
-            settings.partition, len(sample.y), rows.sensitive_features, X, columns
-        )
-        sample = replace(sample, attributes=attributes, may_balance=True)
-
-        split_seed, calibration_seed = self._draw_seeds()
         rng = make_generator(split_seed)
-        cv = rows.keep_splits(self.cv)
         splits = make_splits(
             cv, self.conformalize_size, X, sample.y, sample.people, rng
         )
-        per_class = not splits.in_time_order
-        held_out = replace(sample.take(splits.rows), per_class=per_class)
+        held_out = sample.take(np.concatenate(splits.held_out))
         # All that can be refused is refused before a model trains.
-        check_problem(settings, held_out, splits.folds is not None)
+        check_problem(settings, held_out, splits)
 
-        params = rows.keep_params(fit_params)
-        trained = train_or_recall(
-            self.memory, self.estimator, X, y, rows.groups, params, splits, self.n_jobs
+        models, proba = train_or_recall(
+            self.memory, self.estimator, X, y, params, splits, self.n_jobs
         )
-        calibrated = calibrate(
-            settings,
-            held_out.with_classes(trained.models.classes),
-            trained.proba,
-            calibration_seed,
-            splits.folds,
-            splits.condition,
-            memory=self.memory,
-        )
-        names = feature_names(self.estimator, X)
-        return Predictor(
-            trained.models, calibrated, rows.design, names, columns, trained.fingerprint
+        models.feature_names = read_feature_names(self.estimator, X)
+        training = splits.training[0] if splits.folds is None else slice(None)
+        models.fingerprint = Fingerprint(X, y, groups, training, splits.in_time_order)
+        held_out = held_out.with_classes(models.classes)
+        return calibrate(
+            settings, models, held_out, proba, seed, splits, memory=self.memory
         )

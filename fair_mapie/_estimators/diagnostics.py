@@ -8,8 +8,9 @@ from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import rows_for_steady_threshold
 from fair_mapie._inputs import describe_key
 from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._typing import Bools
 from fair_mapie.conformity_scores._base import TOLERANCE
-from fair_mapie.conformity_scores._ranking import top_two
+from fair_mapie.conformity_scores._places import top_two
 from fair_mapie.exceptions import CoarseProbabilitiesWarning
 
 # Above this chance that two rows share a random term, a few draws decide for everyone.
@@ -22,18 +23,21 @@ _SMOOTHER = (
 
 def warn_of_coarse_probabilities(calibration: Calibration) -> None:
     """Give one warning, with the cause and a remedy."""
-    message = _too_many_zeros(calibration) or _too_few_outputs(calibration)
+    y = calibration.y
+    is_zero = calibration.proba[np.arange(len(y)), y] <= TOLERANCE
+    if calibration.is_new is not None:
+        is_zero &= ~calibration.is_new
+    # A row of zeros stands for a uniform one.
+    is_zero[is_zero] = calibration.proba[is_zero].any(axis=1)
+    message = _too_many_zeros(calibration, is_zero) if is_zero.any() else None
+    if message is None and getattr(calibration.score, "randomized", False):
+        message = _too_few_outputs(calibration)
     if message is not None:
         warnings.warn(message, CoarseProbabilitiesWarning, stacklevel=2)
 
 
-def _too_many_zeros(calibration: Calibration) -> str | None:
+def _too_many_zeros(calibration: Calibration, is_zero: Bools) -> str | None:
     level = calibration.levels.max()
-    is_zero = calibration.true_proba <= TOLERANCE
-    if calibration.is_new is not None:
-        is_zero &= ~calibration.is_new
-    if not is_zero.any():
-        return None
     # All rows come first, and then each group.
     groups = calibration.group_columns
     n_groups = len(calibration.group_keys)
@@ -61,7 +65,7 @@ def _too_many_zeros(calibration: Calibration) -> str | None:
 
 def _too_few_outputs(calibration: Calibration) -> str | None:
     n_rows = len(calibration.y)
-    if not getattr(calibration.score, "randomized", False) or n_rows < 100:
+    if n_rows < 100:
         return None
     sample = read_rows(calibration.proba[:: 1 + n_rows // 300])
     # Rows share a random term if they hold the same values, in any order.

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from fair_mapie._estimators.group_index import Located
 from fair_mapie._estimators.predictor import Predictor, join
 from fair_mapie._inputs import top_columns
 from fair_mapie._inputs.blocks import average
-from fair_mapie._typing import Bools, Data, Floats, Ints
+from fair_mapie._typing import Bools, Data, Floats
 from fair_mapie.partitions import BasePartition
 
 
@@ -61,14 +60,11 @@ class SetPredictorMixin:
             True where the label is in the set. Columns follow `classes_`.
         """
         predictor = get_predictor(self)
-        calibrated = predictor.calibrated
-
-        def predict(probas: list[Floats], rows: Located) -> tuple[Ints, Bools]:
-            masks = calibrated.predict_masks(probas, rows, conformity_score_params)
-            return average(probas).argmax(axis=1), masks
-
-        parts = predictor.predict_parts(X, sensitive_features, predict)
-        columns, masks = zip(*parts, strict=True)
+        rule = predictor.rule_for(conformity_score_params)
+        columns, masks = [], []
+        for part in predictor.parts(X, sensitive_features):
+            masks.append(rule.predict_masks(*part, predictor.settings.n_jobs))
+            columns.append(average(part[0]).argmax(axis=1))
         return self.classes_[join(columns)], join(masks)
 
     def predict_mask(
@@ -135,18 +131,19 @@ class SetPredictorMixin:
             label if that leaves none and `allow_empty` is False.
         """
         predictor = get_predictor(self)
-        find = predictor.calibrated.p_values
-        return join(predictor.predict_parts(X, sensitive_features, find))
+        rule, n_jobs = predictor.rule, predictor.settings.n_jobs
+        parts = predictor.parts(X, sensitive_features)
+        return join([rule.p_values(*part, n_jobs) for part in parts])
 
     @property
     def classes_(self) -> np.ndarray[Any, Any]:
         """The labels of the sets' columns, of shape (n_classes,)."""
-        return get_predictor(self).calibrated.classes
+        return get_predictor(self).models.classes
 
     @property
     def partition_(self) -> BasePartition:
         """The fitted partition, with its cells and thresholds."""
-        return get_predictor(self).calibrated.partition
+        return get_predictor(self).partition
 
     @property
     def guarantee_(self) -> str:

@@ -1,72 +1,111 @@
 """Fitted models with their thresholds: from users' rows to sets."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain, pairwise
-from typing import Any, TypeVar
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from fair_mapie._compat import count_rows
-from fair_mapie._estimators.attributes import read_attributes
-from fair_mapie._estimators.calibrate import Calibrated, calibrate
-from fair_mapie._estimators.group_index import Located
+from fair_mapie._core.candidates import Candidates
+from fair_mapie._core.rule import Rule
+from fair_mapie._estimators.group_index import GroupIndex, read_attributes
 from fair_mapie._estimators.recalibrate import apply_maps
-from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import Settings
-from fair_mapie._estimators.weighted_rows import WeightedRows
-from fair_mapie._inputs import Groups, check_aligned, choose_groups, is_lazy, take_rows
+from fair_mapie._inputs import check_aligned, choose_groups, is_lazy, take_rows
 from fair_mapie._inputs.blocks import average
 from fair_mapie._inputs.dask import map_masks
-from fair_mapie._models.fingerprint import Fingerprint
-from fair_mapie._models.fitted import Models, check_feature_names, feature_names
-from fair_mapie._typing import Bools, Data, Floats, Seed
+from fair_mapie._inputs.groups import warn_of_missing
+from fair_mapie._models.fitted import Models
+from fair_mapie._models.recalibration import Recalibration
+from fair_mapie._typing import Bools, Data, Floats, Ints
+from fair_mapie.conformity_scores._resolve import includes_last_label
+from fair_mapie.partitions import BasePartition
 
 # The steps before an estimator: from X and the groups to what its model takes.
 Preprocess = Callable[[Data, Data], Data]
-T = TypeVar("T")
-# A model gets at least this many probabilities to find in one call.
-_MIN_VALUES_IN_PART = 2**17
+# With folds, this many probabilities of each model are held at a time.
+_VALUES_IN_PART = 2**18
 
 
 @dataclass(frozen=True)
 class Predictor:
     """All that an estimator predicts from. It is replaced whole, or not at all."""
 
+    settings: Settings
     models: Models
-    calibrated: Calibrated
-    # Of "groups" and "sample_weight", those that the calibration depended on.
+    recalibrations: tuple[Recalibration, ...]
+    # None if the partition doesn't use groups.
+    group_index: GroupIndex | None
+    rule: Rule
+    # For users to read. Prediction doesn't, so nothing that they set changes a set.
+    partition: BasePartition
+    # These two are the `Sample`'s, for a later calibration.
+    label_order: list[Any] | None
     design: list[str]
-    feature_names: list[str] | None
-    sensitive_columns: Data = None
-    # The rows that the models were trained on, if that happened here.
-    fingerprint: Fingerprint | None = None
+    # The calibration rows' scores, for MAPIE's tools. A pickle leaves them out.
+    row_scores: Floats | None
+
+    @property
+    def reads_groups(self) -> bool:
+        """Whether the groups are needed at prediction."""
+        return self.group_index is not None and not self.rule.scorer.blind
 
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities, recalibrated if calibration's were."""
-        check_feature_names(self.feature_names, X)
-        return apply_maps(self.calibrated.recalibrations, self.models.predict_each(X))
+        return apply_maps(self.recalibrations, self.models.predict_each(X))
 
-    def predict_parts(
-        self,
-        X: Data,
-        sensitive_features: Data,
-        use: Callable[[list[Floats], Located], T],
-        transform: Preprocess | None = None,
-    ) -> list[T]:
-        """Call `use` with each model's probabilities and the groups, part by part."""
-        X, features = self._read(X, sensitive_features, transform)
-        parts = self._divide(X)
-        if parts is None:
+    def locate(self, features: Data, n_rows: int) -> tuple[Ints, Candidates | None]:
+        """Number new rows' groups, if the rule reads them."""
+        if self.group_index is None or not self.reads_groups:
+            return np.zeros(n_rows, dtype=np.intp), None
+        partition = self.settings.partition
+        attributes = read_attributes(partition, features, n_rows)
+        allow_unknown = self.settings.handle_unknown == "full_set"
+        groups, candidates = self.group_index.locate(attributes, allow_unknown)
+        # If calibration had missing values too, it gave this warning.
+        if candidates is not None and self.group_index.known.is_complete.all():
+            warn_of_missing(attributes, partition.intersect)
+        return groups, candidates
+
+    def parts(
+        self, X: Data, sensitive_features: Data, transform: Preprocess | None = None
+    ) -> Iterator[tuple[list[Floats], Ints, Candidates | None]]:
+        """Yield the rule's arguments: with folds, for some rows at a time."""
+        if is_lazy(X):
+            raise TypeError(
+                "Only predict_mask takes a Dask collection as X. Compute it first."
+            )
+        if self.reads_groups:
+            # Before any transformer drops the index.
+            check_aligned(X=X, sensitive_features=sensitive_features)
+        if transform is not None:
+            X = transform(X, sensitive_features)
+        if self.reads_groups:
+            columns = self.settings.sensitive_columns
+            sensitive_features = choose_groups(X, sensitive_features, columns)
+
+        n_parts = 1
+        if self.rule.has_folds:
+            n_parts = count_rows(X) * len(self.models.classes) // _VALUES_IN_PART
+        if n_parts <= 1:
             probas = self.predict_each(X)
-            return [use(probas, self.calibrated.locate(features, len(probas[0])))]
-        located = self.calibrated.locate(features, count_rows(X))
-        results = []
-        for rows in parts:
-            own_X = take_rows(X, np.arange(rows.start, rows.stop))
-            results.append(use(self.predict_each(own_X), located.take(rows)))
-        return results
+            yield probas, *self.locate(sensitive_features, len(probas[0]))
+            return
+        groups, candidates = self.locate(sensitive_features, count_rows(X))
+        edges = np.linspace(0, len(groups), n_parts + 1, dtype=np.intp)
+        for start, stop in pairwise(edges):
+            rows = np.arange(start, stop)
+            own = None if candidates is None else candidates.take(rows)
+            yield self.predict_each(take_rows(X, rows)), groups[rows], own
+
+    def rule_for(self, score_params: dict[str, Any] | None) -> Rule:
+        """Return the rule, given MAPIE's `conformity_score_params`."""
+        if score_params and includes_last_label(self.settings.score, score_params):
+            return self.rule.including_last_label()
+        return self.rule
 
     def predict_mask(
         self,
@@ -78,64 +117,35 @@ class Predictor:
         """Return the sets, lazily for a Dask collection."""
         if is_lazy(X):
             return self._predict_lazily(X, sensitive_features, score_params, transform)
-        predict = partial(self.calibrated.predict_masks, score_params=score_params)
-        masks = join(self.predict_parts(X, sensitive_features, predict, transform))
-        return masks if self.calibrated.settings.has_level_axis else masks[:, :, 0]
+        rule, n_jobs = self.rule_for(score_params), self.settings.n_jobs
+        parts = self.parts(X, sensitive_features, transform)
+        masks = join([rule.predict_masks(*part, n_jobs) for part in parts])
+        return masks if self.settings.has_level_axis else masks[:, :, 0]
 
     def predict_label_lists(
         self, X: Data, sensitive_features: Data, transform: Preprocess | None = None
     ) -> list[list[Any]]:
         """Return each row's labels, the most probable first."""
-        if len(self.calibrated.settings.levels) > 1:
+        if len(self.settings.levels) > 1:
             raise ValueError(
                 "confidence_level has several levels, and a list of labels is for one. "
                 "Use predict_mask, or fit again with one level."
             )
-        parts = self.predict_parts(X, sensitive_features, self._list_labels, transform)
-        return list(chain.from_iterable(parts))
+        classes = np.fromiter(self.partition.classes_, dtype=object)
+        lists = []
+        for part in self.parts(X, sensitive_features, transform):
+            mask = self.rule.predict_masks(*part, self.settings.n_jobs)[:, :, 0]
+            # All sets' labels in one sequence: row after row, and falling within each.
+            rows, columns = np.nonzero(mask)
+            proba = average(part[0])[rows, columns].astype(float)
+            labels = classes[columns[np.lexsort([-proba, rows])]]
+            ends = mask.sum(axis=1).cumsum()
+            lists += [own.tolist() for own in np.split(labels, ends)[:-1]]
+        return lists
 
-    def _read(
-        self, X: Data, sensitive_features: Data, transform: Preprocess | None
-    ) -> tuple[Data, Data]:
-        """Return what the models take, and the groups if they may be read."""
-        if is_lazy(X):
-            raise TypeError(
-                "Only predict_mask takes a Dask collection as X. Compute it first."
-            )
-        reads_groups = self.calibrated.reads_groups
-        if reads_groups:
-            # Before any transformer drops the index.
-            check_aligned(X=X, sensitive_features=sensitive_features)
-        if transform is not None:
-            X = transform(X, sensitive_features)
-        if not reads_groups:
-            return X, None
-        return X, choose_groups(X, sensitive_features, self.sensitive_columns)
-
-    def _divide(self, X: Data) -> list[slice] | None:
-        """Cut many rows into parts, so that the folds take one model's memory."""
-        if self.models.n_members == 1:
-            return None
-        n_rows = count_rows(X)
-        n_values = n_rows * len(self.calibrated.classes)
-        n_parts = min(self.models.n_members, n_values // _MIN_VALUES_IN_PART)
-        if n_parts <= 1:
-            return None
-        edges = [n_rows * i // n_parts for i in range(n_parts + 1)]
-        return [slice(start, stop) for start, stop in pairwise(edges)]
-
-    def _list_labels(self, probas: list[Floats], located: Located) -> list[list[Any]]:
-        mask = self.calibrated.predict_masks(probas, located)[:, :, 0]
-
-        # All sets' labels in one sequence: row after row, and falling within each.
-        rows, columns = np.nonzero(mask)
-        proba = average(probas)[rows, columns].astype(float)
-        order = np.lexsort([-proba, rows])
-        classes = np.fromiter(self.calibrated.partition.classes_, dtype=object)
-        labels = classes[columns[order]]
-
-        ends = mask.sum(axis=1).cumsum()
-        return [own.tolist() for own in np.split(labels, ends)[:-1]]
+    def __getstate__(self) -> dict[str, Any]:
+        # The rule has all that prediction needs, without the order of the rows.
+        return vars(self) | {"row_scores": None}
 
     def _predict_lazily(
         self,
@@ -144,11 +154,10 @@ class Predictor:
         score_params: dict[str, Any] | None,
         transform: Preprocess | None,
     ) -> Bools:
-        settings = self.calibrated.settings
-        row_shape: tuple[int, ...] = (len(self.calibrated.classes),)
-        if settings.has_level_axis:
-            row_shape += (len(settings.levels),)
-        if not self.calibrated.reads_groups and transform is None:
+        row_shape: tuple[int, ...] = (len(self.models.classes),)
+        if self.settings.has_level_axis:
+            row_shape += (len(self.settings.levels),)
+        if not self.reads_groups and transform is None:
             sensitive_features = None
         predict = partial(
             self.predict_mask, score_params=score_params, transform=transform
@@ -159,72 +168,3 @@ class Predictor:
 def join(parts: Sequence[np.ndarray[Any, Any]]) -> np.ndarray[Any, Any]:
     """Join the results for several parts of the rows. One part isn't copied."""
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-def check_same_design(
-    earlier: Predictor | None, groups: Data, sample_weight: Data
-) -> None:
-    """Refuse to drop, in silence, the people or weights of the last calibration."""
-    if earlier is None:
-        return
-    if groups is None and "groups" in earlier.design:
-        raise ValueError(
-            "The last calibration had groups, and without them new people may be "
-            "covered far too little. Pass these rows' groups. If nobody has two rows, "
-            "pass groups=range(n_rows)."
-        )
-    if sample_weight is None and "sample_weight" in earlier.design:
-        raise ValueError(
-            "The last calibration had sample_weight, and without it the population may "
-            "be covered far too little. Pass these rows' weights. If they are a plain "
-            "random sample, pass sample_weight=np.ones(n_rows)."
-        )
-
-
-def conformalize_models(
-    models: Models,
-    settings: Settings,
-    X: Data,
-    y: Data,
-    *,
-    sensitive_features: Data,
-    groups: Data,
-    sample_weight: Data,
-    random_state: Seed,
-    sensitive_columns: Data = None,
-    fingerprint: Fingerprint | None = None,
-    names: list[str] | None = None,
-    known_groups: Groups | None = None,
-    label_order: list[Any] | None = None,
-) -> Predictor:
-    """Calibrate trained models on rows that they didn't see.
-
-    `known_groups` and `label_order` come from an earlier fit, since these rows may not
-    show them.
-    """
-    features = sensitive_features if settings.partition.uses_groups else None
-    rows = WeightedRows.read(X, y, features, groups, sample_weight)
-    sample = Sample.read(rows, models.classes)
-    n_rows = len(sample.y)
-    attributes = read_attributes(
-        settings.partition, n_rows, rows.sensitive_features, rows.X, sensitive_columns
-    )
-    if attributes is not None and known_groups is not None:
-        attributes = attributes.including(known_groups)
-    label_order = sample.label_order or label_order
-    is_series = fingerprint is not None and fingerprint.in_time_order
-    per_class = settings.recalibrate != "auto" and not is_series
-    sample = replace(
-        sample, attributes=attributes, label_order=label_order, per_class=per_class
-    )
-
-    names = names or feature_names(models.members[0], X)
-    check_feature_names(names, X)
-    proba = average(models.predict_each(rows.X))
-    # Calibration has the better error for rows that are missing or don't match.
-    if fingerprint is not None and n_rows > 0 and len(proba) == n_rows:
-        fingerprint.check_new(rows.X, rows.y, rows.groups)
-    calibrated = calibrate(settings, sample, proba, random_state)
-    return Predictor(
-        models, calibrated, rows.design, names, sensitive_columns, fingerprint
-    )

@@ -1,7 +1,7 @@
 """Whether to recalibrate the probabilities, and which rows teach the map."""
 
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,17 +11,18 @@ from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import make_generator, row_blocks
 from fair_mapie._inputs.blocks import average, read_rows
 from fair_mapie._inputs.people import count_people, split_people
-from fair_mapie._models.memory import call_or_recall
+from fair_mapie._models.fitted import Models
+from fair_mapie._models.memory import recall
 from fair_mapie._models.recalibration import (
     Recalibration,
     keep_class_mix,
     learn_recalibration,
 )
+from fair_mapie._models.splitting import Splits
 from fair_mapie._typing import Floats, Ints, Seed
 
 
-@dataclass(frozen=True)
-class Recalibrated:
+class Recalibrated(NamedTuple):
     """The calibration rows' probabilities, and the maps that they went through."""
 
     proba: Floats
@@ -31,16 +32,22 @@ class Recalibrated:
     reserved: Ints | None = None
 
 
-def recalibrate_rows(
+def recalibrate(
     settings: Settings,
+    models: Models,
     sample: Sample,
     proba: Floats,
     random_state: Seed,
-    folds: Ints | None = None,
+    splits: Splits | None,
     memory: Any = None,
 ) -> Recalibrated:
     """Improve the probabilities, if the settings ask for it and rows can be spared."""
-    if not _is_wanted(settings, proba, folds):
+    folds = None if splits is None else splits.folds
+    is_wanted = bool(settings.recalibrate)
+    if settings.recalibrate == "auto":
+        # With two classes, a zero has one label to rule out, and no order to mend.
+        is_wanted = proba.shape[1] > 2 and proba.min() <= 0 and _has_zeros(proba, folds)
+    if not is_wanted:
         return Recalibrated(proba)
 
     n_people = count_people(sample.people, len(proba))
@@ -51,8 +58,14 @@ def recalibrate_rows(
     # A stream of its own, apart from that of the score and the partition.
     rng = make_generator(random_state).spawn(1)[0]
     teaching, _ = split_people(sample.people, len(proba), n_teaching, rng)
+
+    # A class's own terms can memorize a person, or a stretch of time, whose other rows
+    # set the thresholds. Of a model that was trained elsewhere, we can't tell.
+    per_class = splits is not None or settings.recalibrate != "auto"
+    if models.fingerprint is not None and models.fingerprint.in_time_order:
+        per_class = False
     if folds is None:
-        only_map = _learn(sample, proba, teaching, memory)
+        only_map = _learn(sample, proba, teaching, per_class, memory)
         return Recalibrated(_apply(only_map, proba), (only_map,), teaching)
 
     # A fold's own rows teach its map. The other folds' models have seen this fold, and
@@ -61,7 +74,7 @@ def recalibrate_rows(
     improved = np.empty(proba.shape)
     for fold in range(folds.max() + 1):
         own = folds == fold
-        maps.append(_learn(sample, proba, teaching[own[teaching]], memory))
+        maps.append(_learn(sample, proba, teaching[own[teaching]], per_class, memory))
         improved[own] = _apply(maps[-1], proba[own])
     return Recalibrated(improved, tuple(maps), teaching)
 
@@ -75,27 +88,20 @@ def apply_maps(maps: tuple[Recalibration, ...], probas: list[Floats]) -> list[Fl
     return [_apply(own, proba) for own, proba in zip(maps, probas, strict=True)]
 
 
-def _is_wanted(settings: Settings, proba: Floats, folds: Ints | None) -> bool:
-    if settings.recalibrate != "auto":
-        return bool(settings.recalibrate)
-    # With two classes, a zero has only one label to rule out, and no order to mend.
-    if proba.shape[1] == 2 or proba.min() > 0:
-        return False
-    if folds is None:
-        return _gives_zeros(proba)
-    return any(_gives_zeros(proba[folds == fold]) for fold in np.unique(folds))
-
-
-def _gives_zeros(proba: Floats) -> bool:
+def _has_zeros(proba: Floats, folds: Ints | None) -> bool:
     """Tell whether a model rules out a class for some rows, but not for all.
 
     A column of zeros is ours, and stands for a class that was too rare to train on.
     """
+    if folds is not None:
+        return any(_has_zeros(proba[folds == fold], None) for fold in np.unique(folds))
     n_zeros = sum((block == 0).sum(axis=0) for _, block in row_blocks(proba))
     return bool(np.any((n_zeros > 0) & (n_zeros < len(proba))))
 
 
-def _learn(sample: Sample, proba: Floats, rows: Ints, memory: Any) -> Recalibration:
+def _learn(
+    sample: Sample, proba: Floats, rows: Ints, per_class: bool, memory: Any
+) -> Recalibration:
     rows = rows[sample.y[rows] < len(sample.classes)]
     weights = np.ones(len(rows))
     if sample.people is not None:
@@ -104,8 +110,8 @@ def _learn(sample: Sample, proba: Floats, rows: Ints, memory: Any) -> Recalibrat
         own = sample.weights[rows]
         # On this scale they add up to the number of people that they are worth.
         weights = weights * own * (weights @ own) / (weights @ own**2)
-    teaching = read_rows(proba, rows), sample.y[rows], weights
-    return call_or_recall(memory, _learn_map, *teaching, sample.per_class)
+    teaching = read_rows(proba, rows), sample.y[rows], weights, per_class
+    return recall(memory, partial(_learn_map, *teaching), "recalibration", teaching)
 
 
 def _learn_map(

@@ -12,44 +12,40 @@ from sklearn.utils.metadata_routing import (
 
 from fair_mapie._compat import count_rows
 from fair_mapie._inputs import choose_groups, encode_groups
-from fair_mapie._models.fitted import is_prefit, takes_groups, weight_parameter
+from fair_mapie._models.fitted import default_fit_params, is_prefit
 from fair_mapie._typing import Data
 
 
 def route_to_model(
     classifier: Any, X: Data, metadata: dict[str, Data], params: dict[str, Any]
-) -> dict[str, Any]:
-    """Return the arguments of the model's `fit`."""
+) -> tuple[dict[str, Any], Data]:
+    """Return the arguments of the model's `fit`, and the weights that calibrate."""
     model = classifier.estimator
-    if is_prefit(model):
-        return params
     weights = metadata["sample_weight"]
+    weights_calibrate = True
     if get_config()["enable_metadata_routing"]:
-        requested = get_routing_for_object(model).consumes("fit", metadata)
-        params = params | {name: metadata[name] for name in requested}
-        # So that routing refuses a model which hasn't said whether it wants them.
-        if weights is not None:
-            params["sample_weight"] = weights
-        params = dict(process_routing(classifier, "fit", **params)["estimator"]["fit"])
+        own_requests = MetadataRouter(owner="fit").add_self_request(classifier)
+        weights_calibrate = bool(own_requests.consumes("fit", ["sample_weight"]))
+        # So that a model is refused which hasn't said whether it wants them.
+        if weights is not None and not (is_prefit(model) and weights_calibrate):
+            params = params | {"sample_weight": weights}
+        if not is_prefit(model):
+            requested = get_routing_for_object(model).consumes("fit", metadata)
+            params = params | {name: metadata[name] for name in requested}
+            params = process_routing(classifier, "fit", **params)["estimator"]["fit"]
     else:
-        if takes_groups(model):
-            params = params | {"groups": metadata["groups"]}
-        name = None if weights is None else weight_parameter(model)
-        if name is not None:
-            params = {name: weights} | params
+        params = default_fit_params(model, metadata["groups"], weights) | params
+
     if isinstance(model, GridSearch):
         # Fairlearn's search needs the groups, and has no way to request them.
         features = choose_groups(
             X, metadata["sensitive_features"], classifier.sensitive_columns
         )
-        codes = encode_groups(features, count_rows(X)).codes
-        params = params | {"sensitive_features": codes}
-    return {name: value for name, value in params.items() if value is not None}
+        params["sensitive_features"] = encode_groups(features, count_rows(X)).codes
+    params = {name: value for name, value in params.items() if value is not None}
 
-
-def declines_weights(classifier: Any) -> bool:
-    """Tell whether ``set_fit_request(sample_weight=False)`` keeps them for training."""
-    if not get_config()["enable_metadata_routing"]:
-        return False
-    own_requests = MetadataRouter(owner="fit").add_self_request(classifier)
-    return not own_requests.consumes("fit", ["sample_weight"])
+    # A step's own weights calibrate too.
+    for name, value in params.items():
+        if weights is None and name.rpartition("__")[2] == "sample_weight":
+            weights = value
+    return params, weights if weights_calibrate else None

@@ -4,74 +4,113 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
+from sklearn.model_selection import PredefinedSplit, check_cv
 
-from fair_mapie._estimators.weighted_rows import WeightedRows
-from fair_mapie._inputs import Groups, category_order, encode_labels
+from fair_mapie._compat import count_rows
+from fair_mapie._inputs import (
+    Groups,
+    category_order,
+    check_spellings,
+    read_labels,
+    take_rows,
+)
 from fair_mapie._inputs.labels import encode_truth, warn_of_new_labels
-from fair_mapie._inputs.people import read_people, take_people
-from fair_mapie._inputs.weights import relative_weights
-from fair_mapie._typing import Bools, Data, Floats, Ints
+from fair_mapie._inputs.people import read_people, take
+from fair_mapie._inputs.weights import read_weights, relative_weights
+from fair_mapie._typing import Data, Floats, Ints
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Each row's label, groups, person and weight."""
+    """Each row's label, groups, person and weight. Rows of weight 0 are left out."""
 
     # Positions in `classes`. Those of new labels lie past its end.
     y: Ints
-    classes: np.ndarray[Any, Any]
+    classes: Data
     # The order of the labels, if y was an ordered categorical.
     label_order: list[Any] | None
+    # None if nothing uses them.
+    attributes: Groups | None
     people: Ints | None
-    # These two are as in `Calibration`.
     weights: Floats | None
-    may_balance: bool = False
-    # Whether a recalibration may give each class terms of its own. Those can memorize
-    # a person, or a stretch of time, whose other rows set the thresholds.
-    per_class: bool = False
-    # None if the partition doesn't use them.
-    attributes: Groups | None = None
-
-    @classmethod
-    def read(cls, rows: WeightedRows, classes: Data) -> Self:
-        """Encode the user's `y`, `groups` and weights."""
-        codes, new = encode_truth(rows.y, classes)
-        if rows.weights is not None and len(rows.weights) != len(codes):
-            raise ValueError(f"X has {len(rows.weights)} rows, but y has {len(codes)}.")
-        if new:
-            share = np.average(codes >= len(classes), weights=rows.weights)
-            warn_of_new_labels(new, float(share), "y")
-        people = read_people(rows.groups, len(codes))
-        weights = relative_weights(rows.weights)
-        return cls(codes, classes, category_order(rows.y), people, weights)
-
-    @property
-    def is_new(self) -> Bools | None:
-        """The rows whose label the model doesn't know, if there are any."""
-        if self.y.max(initial=0) < len(self.classes):
-            return None
-        return self.y >= len(self.classes)
-
-    @property
-    def ordered_classes(self) -> Data:
-        """The classes, as an ordered categorical if their order is known."""
-        if self.label_order is None or not set(self.classes) <= set(self.label_order):
-            return self.classes
-        return pd.Categorical(self.classes, categories=self.label_order, ordered=True)
+    # The positions of these rows among the user's, if any were left out.
+    kept: Ints | None
+    # Of "groups" and "sample_weight", the arguments that make a difference.
+    design: list[str]
 
     def take(self, rows: Ints) -> Self:
         """Keep some rows."""
-        weights = None if self.weights is None else self.weights[rows]
         return replace(
             self,
             y=self.y[rows],
-            people=take_people(self.people, rows),
-            weights=relative_weights(weights),
             attributes=None if self.attributes is None else self.attributes.take(rows),
+            people=take(self.people, rows),
+            weights=relative_weights(take(self.weights, rows)),
         )
 
-    def with_classes(self, classes: np.ndarray[Any, Any]) -> Self:
+    def with_classes(self, classes: Data) -> Self:
         """Number the labels as the columns of a model that knows them all."""
-        columns = encode_labels(self.classes, classes)
+        columns, _ = encode_truth(self.classes, classes)
         return replace(self, y=columns[self.y], classes=classes)
+
+
+def read_sample(
+    n_rows: int,
+    y: Data,
+    attributes: Groups | None,
+    groups: Data,
+    sample_weight: Data,
+    classes: Data = None,
+) -> Sample:
+    """Encode the user's rows. By default, the classes are those of `y`."""
+    for name, values in {"y": y, "groups": groups}.items():
+        if values is not None and np.iterable(values) and count_rows(values) != n_rows:
+            raise ValueError(
+                f"X has {n_rows} rows, but {name} has {count_rows(values)} rows. Give "
+                "one value for each."
+            )
+
+    weights = None if sample_weight is None else read_weights(sample_weight, n_rows)
+    kept = None
+    if weights is not None and not weights.all():
+        kept = np.flatnonzero(weights)
+        y, groups, weights = keep(y, kept), keep(groups, kept), weights[kept]
+        if attributes is not None:
+            attributes = attributes.take(kept).without_empty()
+
+    if classes is None:
+        _, classes = read_labels(y, "y")
+        # Case often tells classes apart: letters, genotypes, chemical symbols.
+        check_spellings(classes, "y", fold_case=False)
+    codes, new = encode_truth(y, classes)
+    if new:
+        share = np.average(codes >= len(classes), weights=weights)
+        warn_of_new_labels(new, float(share), "y")
+    people = read_people(groups, len(codes))
+    weights = relative_weights(weights)
+
+    design = []
+    if people is not None and people.max(initial=0) + 1 < len(people):
+        design.append("groups")
+    if weights is not None or kept is not None:
+        design.append("sample_weight")
+    order = category_order(y)
+    return Sample(codes, classes, order, attributes, people, weights, kept, design)
+
+
+def keep(values: Data, kept: Ints | None) -> Data:
+    """Leave the rows of weight 0 out of one of the user's arguments."""
+    return values if kept is None or values is None else take_rows(values, kept)
+
+
+def keep_in_splits(cv: Any, kept: Ints, n_rows: int) -> Any:
+    """Leave them out of a `cv` that lists the user's rows."""
+    if not np.iterable(cv) and not isinstance(cv, PredefinedSplit):
+        return cv
+    positions = np.full(n_rows, -1)
+    positions[kept] = np.arange(len(kept))
+    splits = []
+    for sides in check_cv(cv).split():
+        renumbered = [positions[side] for side in sides]
+        splits.append(tuple(side[side >= 0] for side in renumbered))
+    return splits

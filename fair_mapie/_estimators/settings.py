@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fair_mapie._inputs import check_levels, check_option
-from fair_mapie._typing import Floats
+from fair_mapie._typing import Data, Floats
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.conformity_scores._resolve import resolve_score
 from fair_mapie.partitions import BasePartition
@@ -27,6 +27,7 @@ class Settings:
     handle_unknown: Literal["error", "full_set"]
     n_jobs: int | None
     recalibrate: bool | Literal["auto"]
+    sensitive_columns: Data
 
 
 def read_settings(
@@ -37,6 +38,7 @@ def read_settings(
     handle_unknown: Literal["error", "full_set"] = "error",
     n_jobs: int | None = None,
     recalibrate: bool | Literal["auto"] = False,
+    sensitive_columns: Data = None,
 ) -> Settings:
     """Check what the user passed, and turn names into objects."""
     check_option(allow_empty, "allow_empty", [True, False])
@@ -51,4 +53,5 @@ def read_settings(
         handle_unknown=handle_unknown,
         n_jobs=n_jobs,
         recalibrate=recalibrate,
+        sensitive_columns=sensitive_columns,
     )

@@ -8,18 +8,14 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
 from fair_mapie._compat import MapieStateMixin
+from fair_mapie._estimators.calibrate import conformalize_models
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
-from fair_mapie._estimators.predictor import (
-    Predictor,
-    check_same_design,
-    conformalize_models,
-)
+from fair_mapie._estimators.predictor import Predictor
 from fair_mapie._estimators.saving import VersionedPickleMixin
 from fair_mapie._estimators.settings import read_settings
 from fair_mapie._inputs import check_aligned, check_spellings, read_labels
 from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.fitted import Models
-from fair_mapie._models.precomputed import remember_columns
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.conformity_scores._resolve import to_mapie_score
 from fair_mapie.partitions import BasePartition
@@ -167,28 +163,21 @@ class FairSplitConformalClassifier(
         X, y = X_conformalize, y_conformalize
         if not self._settings.partition.uses_groups:
             sensitive_features = None
-        check_aligned(
-            X=X,
-            y=y,
-            sensitive_features=sensitive_features,
-            groups=groups,
-            sample_weight=sample_weight,
-        )
-        check_same_design(self._predictor, groups, sample_weight)
+        metadata = {
+            "sensitive_features": sensitive_features,
+            "groups": groups,
+            "sample_weight": sample_weight,
+        }
+        check_aligned(X=X, y=y, **metadata)
         model = self.get_fitted_model()
         if model is None:
             raise NotFittedError("With prefit=False, call fit before conformalize.")
-        earlier = None if self._predictor is None else self._predictor.models.members[0]
+        earlier = self._predictor
+        models = Models.of(model, X, earlier.models if earlier else None)
+        models.predict_params = dict(predict_params or {})
+        models.fingerprint = self._fingerprint
         predictor = conformalize_models(
-            Models.of(remember_columns(model, X, earlier), predict_params),
-            self._settings,
-            X,
-            y,
-            sensitive_features=sensitive_features,
-            groups=groups,
-            sample_weight=sample_weight,
-            random_state=self._random_state,
-            fingerprint=self._fingerprint,
+            self._settings, models, X, y, metadata, self._random_state, earlier
         )
         return self._adopt(predictor)
 
@@ -200,7 +189,7 @@ class FairSplitConformalClassifier(
     @property
     def conformity_scores(self) -> Floats:
         """The calibration rows' scores, of shape (n_samples, 1) as in MAPIE."""
-        scores = get_predictor(self).calibrated.row_scores
+        scores = get_predictor(self).row_scores
         if scores is None:
             raise AttributeError(
                 "conformity_scores is a record of each calibration row, and so is not "
@@ -211,8 +200,8 @@ class FairSplitConformalClassifier(
 
     def _adopt(self, predictor: Predictor) -> Self:
         self._predictor = predictor
-        self._fingerprint = predictor.fingerprint
-        scores = predictor.calibrated.row_scores
+        self._fingerprint = predictor.models.fingerprint
+        scores = predictor.row_scores
         self.record_calibration(scores, predictor.models.predict_params)
         return self
 
@@ -221,7 +210,7 @@ def as_split_classifier(
     predictor: Predictor, random_state: Seed
 ) -> FairSplitConformalClassifier:
     """Return MAPIE's kind of classifier, with one fitted model's thresholds."""
-    settings = predictor.calibrated.settings
+    settings = replace(predictor.settings, sensitive_columns=None)
     clf = FairSplitConformalClassifier(
         predictor.models.members[0],
         list(settings.levels) if settings.has_level_axis else settings.levels[0],
@@ -232,4 +221,4 @@ def as_split_classifier(
         allow_empty=settings.allow_empty,
         handle_unknown=settings.handle_unknown,
     )
-    return clf._adopt(replace(predictor, sensitive_columns=None))
+    return clf._adopt(replace(predictor, settings=settings))

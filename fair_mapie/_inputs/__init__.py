@@ -22,7 +22,6 @@ from fair_mapie._inputs.encoding import choose_groups as choose_groups
 from fair_mapie._inputs.encoding import encode_groups as encode_groups
 from fair_mapie._inputs.groups import Groups as Groups
 from fair_mapie._inputs.labels import check_classes as check_classes
-from fair_mapie._inputs.labels import check_target as check_target
 from fair_mapie._inputs.labels import encode_labels as encode_labels
 from fair_mapie._inputs.labels import read_labels as read_labels
 from fair_mapie._inputs.parameters import check_levels as check_levels

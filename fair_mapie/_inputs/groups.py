@@ -16,7 +16,6 @@ from fair_mapie._inputs.labels import describe_missing_texts
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import MissingAttributeWarning
 
-MAX_SPARSE_GROUPS = 1_000
 # What databases and spreadsheets write for a missing value, as `plain_text` spells it.
 # But "None" may be a religion, and "NA" North America.
 _MAYBE_MISSING = {"none", "null", "na", "n/a", "nat", "\\n", "#n/a", "#null!"}
@@ -109,16 +108,6 @@ class Groups:
         other.codes_in(self)  # Refuses a second spelling of a known group.
         keys = [*self.keys, *other._keys_ordered_like(self)]
         return replace(self, keys=list(dict.fromkeys(keys)))
-
-    def check_not_identifier(self) -> None:
-        """Refuse groups that are nearly as many as the rows."""
-        if len(self.keys) > max(MAX_SPARSE_GROUPS, len(self.codes) / 2):
-            raise ValueError(
-                f"sensitive_features has {len(self.keys):,} groups in "
-                f"{len(self.codes):,} rows, which looks like an ID column. The limit "
-                f"is {MAX_SPARSE_GROUPS:,} groups, or half the rows if that is more. "
-                "Pass a coarser column."
-            )
 
     def has_columns_of(self, other: Groups) -> bool:
         """Tell whether both have as many columns and, if named, the same names."""

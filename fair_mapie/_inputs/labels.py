@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fair_mapie._compat import count_rows
 from fair_mapie._inputs import columns
 from fair_mapie._inputs.columns import preview
 from fair_mapie._typing import Bools, Data, Ints
@@ -144,15 +143,3 @@ def warn_of_new_labels(new: list[Any], share: float, name: str) -> None:
             NewLabelWarning,
             stacklevel=2,
         )
-
-
-def check_target(X: Data, y: Data) -> list[Any]:
-    """Check that y has a label for each row, and return the distinct labels."""
-    if y is None:
-        raise ValueError("fit requires y to be passed, but the target y is None.")
-    codes, classes = read_labels(y, "y")
-    if len(codes) != count_rows(X):
-        raise ValueError(f"X has {count_rows(X)} rows, but y has {len(codes)}.")
-    # Case often tells classes apart: letters, genotypes, chemical symbols.
-    columns.check_spellings(classes, "y", fold_case=False)
-    return classes

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fair_mapie._inputs import check_spellings, factorize
+from fair_mapie._inputs.columns import is_missing_text
 from fair_mapie._typing import Data, Ints
 
 
@@ -14,6 +15,11 @@ def read_people(groups: Data, n_rows: int) -> Ints | None:
     # An integer has one spelling, and the check would take as long as calibration.
     if set(map(type, names)) != {int}:
         check_spellings(names, "groups", fold_case=False)
+        if blanks := list(filter(is_missing_text, names)):
+            raise ValueError(
+                f"groups has missing values, such as {blanks[0]!r}, which would count "
+                "as one person. Drop those rows, or give each an ID."
+            )
     if len(people) != n_rows:
         raise ValueError(
             f"groups has {len(people)} rows, but the data has {n_rows}. It must name "
@@ -29,9 +35,9 @@ def count_people(people: Ints | None, n_rows: int) -> int:
     return int(np.count_nonzero(np.bincount(people)))
 
 
-def take_people(people: Ints | None, rows: Ints) -> Ints | None:
-    """Return the people behind some of the rows."""
-    return None if people is None else people[rows]
+def take(values: Data, rows: Ints) -> Data:
+    """Return some rows' people, or weights. None, for none given, stays None."""
+    return None if values is None else values[rows]
 
 
 def shuffle_people(people: Ints | None, n_rows: int, rng: np.random.Generator) -> Ints:

@@ -19,7 +19,8 @@ from sklearn.utils.validation import has_fit_parameter, validate_data
 
 from fair_mapie._compat import BaseSearchCV
 from fair_mapie._inputs import column_names, encode_labels, read_class_probabilities
-from fair_mapie._models.precomputed import PrecomputedProbabilities
+from fair_mapie._models.fingerprint import Fingerprint
+from fair_mapie._models.precomputed import PrecomputedProbabilities, remember_columns
 from fair_mapie._typing import Data, Floats, Ints
 
 
@@ -28,21 +29,22 @@ def is_prefit(model: Any) -> bool:
     return isinstance(model, FrozenEstimator | PrecomputedProbabilities)
 
 
-def is_mitigator(model: Any) -> bool:
-    """Tell whether the model is one of Fairlearn's."""
-    return type(_unfreeze(model)).__module__.startswith("fairlearn.")
-
-
-def takes_groups(model: Any) -> bool:
-    """Tell whether the model's `fit` takes `groups` where metadata routing is off."""
+def default_fit_params(model: Any, groups: Data, weights: Data) -> dict[str, Data]:
+    """Return the people and weights that a model's `fit` takes, under its names."""
+    params: dict[str, Data] = {}
     if is_prefit(model):
-        return False
-    # These take it among their `**params`, where no signature shows it.
+        return params
+    # These take `groups` among their `**params`, where no signature shows it.
     is_search = isinstance(model, BaseSearchCV | RFECV)
-    return is_search or has_fit_parameter(model, "groups")
+    if groups is not None and (is_search or has_fit_parameter(model, "groups")):
+        params["groups"] = groups
+    name = None if weights is None else _weight_parameter(model)
+    if name is not None:
+        params[name] = weights
+    return params
 
 
-def weight_parameter(model: Any) -> str | None:
+def _weight_parameter(model: Any) -> str | None:
     """Name the argument of the model's `fit` that takes weights, if it has one."""
     if is_prefit(model):
         return None
@@ -50,22 +52,14 @@ def weight_parameter(model: Any) -> str | None:
         requested = get_routing_for_object(model).consumes("fit", ["sample_weight"])
         return "sample_weight" if requested else None
     if isinstance(model, BaseSearchCV):
-        return weight_parameter(model.estimator)
+        return _weight_parameter(model.estimator)
     if isinstance(model, Pipeline):
         step, last = model.steps[-1]
-        name = weight_parameter(last)
+        name = _weight_parameter(last)
         return None if name is None else f"{step}__{name}"
     parameters = signature(model.fit).parameters
     takes_any = any(own.kind is Parameter.VAR_KEYWORD for own in parameters.values())
     return "sample_weight" if takes_any or "sample_weight" in parameters else None
-
-
-def find_weights(fit_params: dict[str, Any]) -> Data:
-    """Return the weights that the model, or one of its steps, will train with."""
-    for name, value in fit_params.items():
-        if name.rpartition("__")[2] == "sample_weight":
-            return value
-    return None
 
 
 def check_has_probabilities(model: Any) -> None:
@@ -74,7 +68,7 @@ def check_has_probabilities(model: Any) -> None:
         return
     kind = type(_unfreeze(model))
     advice = "Wrap it in sklearn.calibration.CalibratedClassifierCV."
-    if is_mitigator(model):
+    if kind.__module__.startswith("fairlearn."):
         advice = (
             "Of Fairlearn's mitigators, use reductions.GridSearch around a model that "
             "has it. Or pass the plain model, with partition='by_group_and_label'."
@@ -93,34 +87,20 @@ def classes_of(model: Any) -> np.ndarray[Any, Any]:
     return np.asarray(model.classes_)
 
 
-def feature_names(model: Any, X: Data) -> list[str] | None:
+def read_feature_names(model: Any, X: Data) -> list[str] | None:
     """Return the columns that later frames must have, in order. None allows any."""
-    names = column_names(X)
-    if names is None or _selects_by_name(model):
+    first = _unfreeze(model)
+    while isinstance(first, BaseSearchCV | Pipeline):
+        first = _unfreeze(first[0] if isinstance(first, Pipeline) else first.estimator)
+    if isinstance(first, ColumnTransformer | PrecomputedProbabilities):
+        # These select their columns by name.
         return None
-    if not all(isinstance(name, str) for name in names):
+    names = column_names(X)
+    if names is None or not all(isinstance(name, str) for name in names):
         return None
     # A model that was trained elsewhere may know the right order, and not check it.
     trained = list(getattr(model, "feature_names_in_", []))
     return trained if sorted(trained) == sorted(names) else names
-
-
-def check_feature_names(known: list[str] | None, X: Data) -> None:
-    """Refuse other columns, which a model such as LightGBM would read by position."""
-    if known is None or column_names(X) in (None, known):
-        return
-    fitted = BaseEstimator()
-    fitted.feature_names_in_ = np.array(known, dtype=object)
-    validate_data(fitted, X, reset=False, skip_check_array=True)
-
-
-def _selects_by_name(model: Any) -> bool:
-    model = _unfreeze(model)
-    if isinstance(model, BaseSearchCV):
-        return _selects_by_name(model.estimator)
-    if isinstance(model, Pipeline):
-        return _selects_by_name(model[0])
-    return isinstance(model, ColumnTransformer | PrecomputedProbabilities)
 
 
 def _check_fitted(model: Any) -> None:
@@ -146,26 +126,30 @@ def _unfreeze(model: Any) -> Any:
 
 @dataclass(eq=False)
 class Models:
-    """One fitted model, or one for each fold."""
+    """One fitted model, or one for each fold, and what they have seen."""
 
     members: list[Any]
     classes: np.ndarray[Any, Any]
     predict_params: dict[str, Any] = field(default_factory=dict)
+    feature_names: list[str] | None = None
+    # None if the model was trained elsewhere.
+    fingerprint: Fingerprint | None = None
 
     @classmethod
-    def of(cls, model: Any, predict_params: dict[str, Any] | None = None) -> Self:
-        """Hold a model that the user fitted."""
+    def of(cls, model: Any, X: Data, earlier: "Models | None" = None) -> Self:
+        """Hold a model that the user fitted, to be calibrated on X."""
         check_has_probabilities(model)
         _check_fitted(model)
-        return cls([model], classes_of(model), dict(predict_params or {}))
-
-    @property
-    def n_members(self) -> int:
-        """The number of models."""
-        return len(self.members)
+        model = remember_columns(model, X, earlier.members[0] if earlier else None)
+        return cls([model], classes_of(model), {}, read_feature_names(model, X))
 
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities."""
+        if self.feature_names and column_names(X) not in (None, self.feature_names):
+            # A model such as LightGBM would read these columns by position.
+            fitted = BaseEstimator()
+            fitted.feature_names_in_ = np.array(self.feature_names, dtype=object)
+            validate_data(fitted, X, reset=False, skip_check_array=True)
         return [self.predict_one(member, X) for member in range(len(self.members))]
 
     def predict_one(self, member: int, X: Data) -> Floats:
@@ -182,11 +166,9 @@ class Models:
 
     @cached_property
     def _columns(self) -> list[Ints | None]:
-        return [self._find_columns(model) for model in self.members]
-
-    def _find_columns(self, model: Any) -> Ints | None:
-        """Return where a model's classes are, or None if it has them all, in order."""
-        model_classes = classes_of(model)
-        if np.array_equal(model_classes, self.classes):
-            return None
-        return encode_labels(model_classes, self.classes)
+        """Where each model's classes are, or None if it has them all, in order."""
+        columns: list[Ints | None] = []
+        for own in map(classes_of, self.members):
+            has_all = np.array_equal(own, self.classes)
+            columns.append(None if has_all else encode_labels(own, self.classes))
+        return columns

@@ -15,14 +15,12 @@ from typing import Any, Self, TypeVar
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import check_memory
 
-from fair_mapie._compat import count_rows
-from fair_mapie._models.cache import Cache, digest, seal, unseal
-from fair_mapie._models.fingerprint import MIN_ROWS_TO_SAVE
+from fair_mapie._models.cache_keys import digest, hash_settings
 from fair_mapie._models.fitted import Models
-from fair_mapie._models.settings import hash_settings
 from fair_mapie._models.splitting import Splits
-from fair_mapie._models.training import Trained, train
+from fair_mapie._models.training import train
 from fair_mapie._typing import Data, Floats
 
 T = TypeVar("T")
@@ -40,78 +38,54 @@ def reusing_predictions() -> Iterator[None]:
         _scoring.reset(token)
 
 
+def recall(memory: Any, compute: Callable[[], T], *key: object) -> T:
+    """Return the value that is cached under this key, or compute and cache it."""
+    if memory is None:
+        return compute()
+    name = digest(sys.modules["fair_mapie"].__version__, *key)
+    return check_memory(memory).cache(_entry, ignore=["compute"])(name, compute)
+
+
+def _entry(name: str, compute: Callable[[], T]) -> T:
+    return compute()
+
+
 def train_or_recall(
     memory: Any,
     model: Any,
     X: Data,
     y: Data,
-    groups: Data,
     fit_params: dict[str, Any],
     splits: Splits,
     n_jobs: int | None,
-) -> Trained:
+) -> tuple[Models, Floats]:
     """Return what `train` does, from the cache as far as it is there."""
-    run = partial(train, model, X, y, groups, fit_params, splits, n_jobs)
-    if memory is None or count_rows(y) < MIN_ROWS_TO_SAVE:
+    run = partial(train, model, X, y, fit_params, splits, n_jobs)
+    if memory is None:
         return run()
-    cache = Cache(memory)
     settings = hash_settings(model, fit_params)
     if settings is None:
-        return run(fit=partial(_fit_recalling_last_step, cache))
+        return run(fit=partial(_fit_recalling_last_step, memory))
 
-    key = digest(settings, X, y, groups, fit_params, splits)
-    pickled_models, sealed = cache.recall(key, lambda: _pack(run(), key))
-    models_digest, classes, proba, fingerprint, hashes = unseal(sealed, key)
-    fingerprint.hashes = hashes
-    n_members = len(splits.training)
-    models = PackedModels(pickled_models, models_digest, n_members, classes, cache)
-    return Trained(models, proba, fingerprint)
+    def run_and_pickle() -> tuple[bytes, str, Data, Floats]:
+        models, proba = run()
+        pickled = pickle.dumps(models.members, protocol=5)
+        return pickled, digest(pickled), models.classes, proba
 
-
-def call_or_recall(memory: Any, function: Callable[..., T], *arrays: Any) -> T:
-    """Call a function of ours on some rows, unless the cache has the result."""
-    call = partial(function, *arrays)
-    if memory is None or len(arrays[0]) < MIN_ROWS_TO_SAVE:
-        return call()
-    key = digest(sys.modules["fair_mapie"].__version__, function, arrays)
-    return Cache(memory).recall(key, call)
+    key = settings, X, y, fit_params, splits
+    pickled, name, classes, proba = recall(memory, run_and_pickle, *key)
+    return PickledModels(pickled, name, classes, memory), proba
 
 
-def _pack(trained: Trained, key: bytes) -> tuple[bytes, bytes]:
-    """Return the pickled models, and the rest under seal."""
-    pickled_models = pickle.dumps(trained.models.members, protocol=5)
-    rest = (
-        digest(pickled_models),
-        trained.models.classes,
-        trained.proba,
-        trained.fingerprint,
-        # A fingerprint's own pickle leaves these out.
-        trained.fingerprint.hashes,
-    )
-    return pickled_models, seal(rest, key)
-
-
-class PackedModels(Models):
+class PickledModels(Models):
     """Models that stay pickled until someone needs more than cached predictions."""
 
-    def __init__(
-        self,
-        pickled: bytes,
-        models_digest: bytes,
-        n_members: int,
-        classes: Data,
-        cache: Cache,
-    ) -> None:
+    def __init__(self, pickled: bytes, name: str, classes: Data, memory: Any) -> None:
         self.classes = classes
         self.predict_params = {}
         self._pickled = pickled
-        self._models_digest = models_digest
-        self._n_members = n_members
-        self._cache = cache
-
-    @property
-    def n_members(self) -> int:
-        return self._n_members
+        self._name = name
+        self._memory = memory
 
     @cached_property
     def members(self) -> list[Any]:  # type: ignore[override]
@@ -119,21 +93,19 @@ class PackedModels(Models):
 
     def predict_each(self, X: Data) -> list[Floats]:
         predict = partial(super().predict_each, X)
-        # Once unpacked, a model may have been handed out and changed.
-        is_unpacked = "members" in vars(self)
-        if not _scoring.get() or is_unpacked or count_rows(X) < MIN_ROWS_TO_SAVE:
+        # Once unpickled, a model may have been handed out and changed.
+        if not _scoring.get() or "members" in vars(self):
             return predict()
-        key = digest(self._models_digest, X, get_config())
-        sealed = self._cache.recall(key, lambda: seal(predict(), key))
-        return unseal(sealed, key)
+        return recall(self._memory, predict, self._name, X, get_config())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A saved estimator must not need the cache.
-        return Models, (self.members, self.classes)
+        seen = self.feature_names, self.fingerprint
+        return Models, (self.members, self.classes, {}, *seen)
 
 
 def _fit_recalling_last_step(
-    cache: Cache, model: Any, X: Data, y: Data, params: dict[str, Any]
+    memory: Any, model: Any, X: Data, y: Data, params: dict[str, Any]
 ) -> None:
     """Fit a model that holds the user's code, and recall a Pipeline's last step.
 
@@ -147,12 +119,12 @@ def _fit_recalling_last_step(
     while _is_plain_pipeline(pipeline[-1]):
         pipeline = pipeline[-1]
     name, last_step = pipeline.steps[-1]
-    stand_in = _RecalledStep(last_step, cache)
-    pipeline.steps[-1] = (name, stand_in)
+    recalled = _RecalledStep(last_step, memory)
+    pipeline.steps[-1] = (name, recalled)
     try:
         model.fit(X, y, **params)
     finally:
-        pipeline.steps[-1] = (name, stand_in.estimator)
+        pipeline.steps[-1] = (name, recalled.estimator)
 
 
 def _is_plain_pipeline(model: Any) -> bool:
@@ -163,19 +135,19 @@ def _is_plain_pipeline(model: Any) -> bool:
 class _RecalledStep(BaseEstimator):
     """Stands in for a Pipeline's last step during `fit`, and then holds it fitted."""
 
-    def __init__(self, estimator: Any, cache: Cache) -> None:
+    def __init__(self, estimator: Any, memory: Any) -> None:
         self.estimator = estimator
-        self.cache = cache
+        self.memory = memory
 
     def fit(self, X: Data, y: Data, **params: Any) -> Self:
         fit = partial(self.estimator.fit, X, y, **params)
         settings = hash_settings(self.estimator, params)
-        if settings is None or count_rows(y) < MIN_ROWS_TO_SAVE:
+        if settings is None:
             fit()
             return self
-        key = digest(settings, X, y, params)
+        key = settings, X, y, params
         # As bytes, since joblib is slow to load a model made of many small arrays.
-        pickled = self.cache.recall(key, lambda: pickle.dumps(fit(), protocol=5))
+        pickled = recall(self.memory, lambda: pickle.dumps(fit(), protocol=5), *key)
         self.estimator = pickle.loads(pickled)
         return self
 

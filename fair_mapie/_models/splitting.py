@@ -20,17 +20,12 @@ class Splits:
 
     training: list[Ints]
     held_out: list[Ints]
-    # What coverage rests on, if the user chose the held-out rows.
-    condition: str = ""
-
-    @property
-    def rows(self) -> Ints:
-        """All calibration rows, fold after fold."""
-        return np.concatenate(self.held_out)
+    # Whether the user chose one set of held-out rows, which may be unlike new ones.
+    is_users_own: bool = False
 
     @property
     def folds(self) -> Ints | None:
-        """The model that left out each of `rows`, if there are several."""
+        """The model that left out each calibration row, if there are several."""
         if len(self.held_out) == 1:
             return None
         sizes = [len(rows) for rows in self.held_out]
@@ -39,19 +34,16 @@ class Splits:
     @property
     def in_time_order(self) -> bool:
         """Whether each model is calibrated on later rows than it trained on."""
-        return all(map(_comes_before, self.training, self.held_out))
+        pairs = zip(self.training, self.held_out, strict=True)
+        return all(training.max() < held_out.min() for training, held_out in pairs)
 
 
 def follows_time(cv: Any) -> bool:
     """Tell whether someone's `cv` treats the rows as a time series."""
     if isinstance(cv, list | tuple):
         # One such split says nothing: it is also how shuffled rows are cut in two.
-        return len(cv) > 1 and all(_comes_before(*split) for split in cv)
+        return len(cv) > 1 and all(np.max(first) < np.min(then) for first, then in cv)
     return isinstance(cv, TimeSeriesSplit)
-
-
-def _comes_before(training: Ints, held_out: Ints) -> bool:
-    return bool(np.max(training) < np.min(held_out))
 
 
 def split_once(
@@ -118,15 +110,12 @@ def _ask_splitter(cv: Any, X: Data, y: Ints, people: Ints | None) -> Splits:
     if isinstance(cv, TimeSeriesSplit):
         # Its last split trains on the most rows, and calibrates on the latest.
         pairs = pairs[-1:]
-    condition = ""
-    if len(pairs) == 1:
-        condition = ", if the held-out rows are exchangeable with new ones"
     # Indexing turns masks, lists and negative numbers into plain positions.
     positions = np.arange(len(y))
     return Splits(
         training=[positions[training] for training, _ in pairs],
         held_out=[positions[held_out] for _, held_out in pairs],
-        condition=condition,
+        is_users_own=len(pairs) == 1,
     )
 
 
@@ -137,7 +126,7 @@ def _check_splits(splits: Splits, people: Ints | None, n_rows: int) -> None:
             "cv gave no split, or one without training or test rows. (A generator "
             "is used up by the first fit: pass a list or a splitter.)"
         )
-    times_tested = np.bincount(splits.rows, minlength=n_rows)
+    times_tested = np.bincount(np.concatenate(splits.held_out), minlength=n_rows)
     fewest = times_tested.min()
     most = times_tested.max()
     has_folds = len(splits.held_out) > 1

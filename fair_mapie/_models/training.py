@@ -1,8 +1,6 @@
 """Train a model for each split, and get its probabilities for the held-out rows."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,13 +10,10 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from fair_mapie._compat import take_param_rows
 from fair_mapie._inputs import factorize, preview, read_column, take_rows
-from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.fitted import (
     Models,
     check_has_probabilities,
     classes_of,
-    find_weights,
-    is_mitigator,
 )
 from fair_mapie._models.splitting import Splits, follows_time
 from fair_mapie._typing import Data, Floats, Ints
@@ -31,59 +26,43 @@ _PER_CLASS_SETTINGS = ("priors", "class_prior", "class_weight")
 Fit: TypeAlias = Callable[[Any, Data, Data, dict[str, Any]], None]
 
 
-@dataclass(frozen=True)
-class Trained:
-    """The models, their probabilities for `Splits.rows`, and what they have seen."""
-
-    models: Models
-    proba: Floats
-    fingerprint: Fingerprint
-
-
-def _plain_fit(model: Any, X: Data, y: Data, params: dict[str, Any]) -> None:
-    model.fit(X, y, **params)
-
-
 def train(
     model: Any,
     X: Data,
     y: Data,
-    groups: Data,
     fit_params: dict[str, Any],
     splits: Splits,
     n_jobs: int | None = None,
-    fit: Fit = _plain_fit,
-) -> Trained:
-    """Fit a clone of the model on each split."""
+    fit: Fit | None = None,
+) -> tuple[Models, Floats]:
+    """Fit a clone on each split. Return them, and the held-out probabilities."""
     _check_model(model, splits)
     X, y = indexable(X, y)
     codes, labels = factorize(y, "y")
     training_rows = [_trainable(rows, codes, labels) for rows in splits.training]
     # One model isn't worth starting a worker for.
     parallel = Parallel(n_jobs if len(training_rows) > 1 else 1)
-    rare = _untrained_labels(training_rows, codes, labels)
-    tasks = [
-        delayed(_fit_on_rows)(fit, clone(model), X, y, fit_params, rows)
-        for rows in training_rows
-    ]
-    with _naming_rare_classes(model, rare):
-        members = parallel(tasks)
-    check_has_probabilities(members[0])
-
-    # Keep the models' own order of the classes, if one of them has seen them all.
-    classes = max(map(classes_of, members), key=len)
-    if len(classes) < len(labels):
-        classes = np.unique(read_column(y, "y"))
-    models = Models(members, classes)
-    # Some models, such as QDA, read their priors only now.
-    with _naming_rare_classes(model, rare):
+    try:
+        members = parallel(
+            delayed(_fit_on_rows)(fit, clone(model), X, y, fit_params, rows)
+            for rows in training_rows
+        )
+        check_has_probabilities(members[0])
+        # Keep the models' own order of the classes, if one of them has seen them all.
+        classes = max(map(classes_of, members), key=len)
+        if len(classes) < len(labels):
+            classes = np.unique(read_column(y, "y"))
+        models = Models(members, classes)
         proba = [
             models.predict_one(member, take_rows(X, rows))
             for member, rows in enumerate(splits.held_out)
         ]
-    seen = np.flatnonzero(np.bincount(np.concatenate(training_rows)))
-    fingerprint = Fingerprint(X, y, groups, seen, splits.in_time_order)
-    return Trained(models, np.concatenate(proba), fingerprint)
+    except Exception as error:  # Each library raises a type of its own.
+        _blame_rare_classes(
+            error, model, [codes[rows] for rows in training_rows], labels
+        )
+        raise
+    return models, np.concatenate(proba)
 
 
 def _check_model(model: Any, splits: Splits) -> None:
@@ -94,24 +73,18 @@ def _check_model(model: Any, splits: Splits) -> None:
             "have to be split with its rows. Fit it yourself, and wrap it in "
             "FrozenEstimator."
         )
-    if is_mitigator(model):
+    if type(model).__module__.startswith("fairlearn."):
         # Most would fail in training, for want of the groups, and hide the real cause.
         check_has_probabilities(model)
-    if not splits.in_time_order and _splits_by_time(model):
+    parameters = model.get_params().items()
+    cvs = [value for name, value in parameters if name.rpartition("__")[2] == "cv"]
+    if any(map(follows_time, cvs)) and not splits.in_time_order:
         raise ValueError(
             "estimator splits its own rows by time, but the calibration rows would lie "
             "among its training rows, so later rows would be covered too little. Use "
             "FairConformalClassifier(model, cv=TimeSeriesSplit()). Or fit the model on "
             "earlier rows yourself, and wrap it in FrozenEstimator."
         )
-
-
-def _splits_by_time(model: Any) -> bool:
-    """Tell whether the model, or a part of it, has a `cv` for a time series."""
-    return any(
-        name.rpartition("__")[2] == "cv" and follows_time(value)
-        for name, value in model.get_params().items()
-    )
 
 
 def _trainable(rows: Ints, codes: Ints, labels: list[Any]) -> Ints:
@@ -129,24 +102,19 @@ def _trainable(rows: Ints, codes: Ints, labels: list[Any]) -> Ints:
     return rows[is_common[codes[rows]]]
 
 
-def _untrained_labels(
-    training_rows: list[Ints], codes: Ints, labels: list[Any]
-) -> list[Any]:
-    """Return the labels that some model never sees."""
-    counts = [np.bincount(codes[rows], minlength=len(labels)) for rows in training_rows]
-    fewest = np.min(counts, axis=0)
-    return [labels[code] for code in np.flatnonzero(fewest == 0)]
-
-
-@contextmanager
-def _naming_rare_classes(model: Any, rare: list[Any]) -> Iterator[None]:
+def _blame_rare_classes(
+    error: Exception, model: Any, codes_by_fold: list[Ints], labels: list[Any]
+) -> None:
     """Explain the failure of a model whose settings list a class that it never sees."""
-    try:
-        yield
-    except Exception as error:  # Each library raises a type of its own.
-        settings = _per_class_settings(model)
-        if not rare or not settings:
-            raise
+    counts = [np.bincount(codes, minlength=len(labels)) for codes in codes_by_fold]
+    rare = [labels[code] for code in np.flatnonzero(np.min(counts, axis=0) == 0)]
+    settings = [
+        name
+        for name, value in model.get_params().items()
+        if name.rpartition("__")[2] in _PER_CLASS_SETTINGS
+        and not isinstance(value, str | None)
+    ]
+    if rare and settings:
         raise ValueError(
             f"estimator failed with {error!r}. A possible cause: its "
             f"{', '.join(settings)} lists classes, but it is trained without "
@@ -155,26 +123,24 @@ def _naming_rare_classes(model: Any, rare: list[Any]) -> Iterator[None]:
         ) from error
 
 
-def _per_class_settings(model: Any) -> list[str]:
-    """Return the names of the settings, at any depth, that list classes."""
-    return [
-        name
-        for name, value in model.get_params().items()
-        if name.rpartition("__")[2] in _PER_CLASS_SETTINGS
-        and not isinstance(value, str | None)
-    ]
-
-
 def _fit_on_rows(
-    fit: Fit, model: Any, X: Data, y: Data, fit_params: dict[str, Any], rows: Ints
+    fit: Fit | None,
+    model: Any,
+    X: Data,
+    y: Data,
+    fit_params: dict[str, Any],
+    rows: Ints,
 ) -> Any:
     X_train = take_rows(X, rows)
     y_train = take_rows(y, rows)
     params = take_param_rows(X, fit_params, rows)
     try:
-        fit(model, X_train, y_train, params)
+        if fit is None:
+            model.fit(X_train, y_train, **params)
+        else:
+            fit(model, X_train, y_train, params)
     except (TypeError, ValueError) as error:
-        if find_weights(params) is not None and "weight" in str(error):
+        if any("sample_weight" in name for name in params) and "weight" in str(error):
             error.add_note(
                 "To calibrate with weights that the model can't take, fit it yourself, "
                 "and pass it in a FrozenEstimator, with other rows."

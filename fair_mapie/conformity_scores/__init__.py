@@ -7,10 +7,10 @@ keep the default, ``"lac"``: a randomized score can leave a small risk undecided
 accept a larger one.
 """
 
+from fair_mapie.conformity_scores._adaptive import APS, RAPS, SAPS, TopK
 from fair_mapie.conformity_scores._base import BaseScore
 from fair_mapie.conformity_scores._lac import LAC
 from fair_mapie.conformity_scores._ordinal import Ordinal
-from fair_mapie.conformity_scores._ranked import APS, RAPS, SAPS, TopK
 from fair_mapie.conformity_scores._singleton import SingletonOptimized
 
 __all__ = [

@@ -1,14 +1,13 @@
 """What every conformity score provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from fair_mapie._inputs import check_row_by_row
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
-from fair_mapie.conformity_scores._fast_paths import drop_inherited
 
 # Scores this close count as tied, so that rounding never drops a label from a set.
 TOLERANCE = 1e-12
@@ -35,8 +34,11 @@ class BaseScore(BaseEstimator, ABC):
 
     def __init_subclass__(cls, inherits_fast_paths: bool = False, **kw: Any) -> None:
         super().__init_subclass__(**kw)
-        if not inherits_fast_paths:
-            drop_inherited(cls, BaseScore, ["score_true_labels", "select"])
+        # A fast path restates what its class computes. A subclass may compute something
+        # else, and calibration and prediction would then follow two different rules.
+        for name in ("score_true_labels", "select"):
+            if name not in vars(cls) and not inherits_fast_paths:
+                setattr(cls, name, getattr(BaseScore, name))
 
     def fit(self, *, classes: Data = None, random_state: Seed = None) -> Self:
         """Check the settings, and fix what calibration and prediction must share.
@@ -128,19 +130,50 @@ class BaseScore(BaseEstimator, ABC):
             The conformity scores.
         """
         scores = self.score_labels(proba)
-        return check_scores(scores, proba, lambda: f"conformity_score {self!r}")
+        return check_scores(scores, proba, f"conformity_score {type(self).__name__}")
 
 
-def check_scores(values: Data, proba: Floats, source: Callable[[], str]) -> Floats:
-    """Refuse NaN or a wrong shape. `source` names the culprit, which takes time."""
+def check_scores(values: Data, proba: Floats, source: str) -> Floats:
+    """Refuse NaN or a wrong shape. `source` names the culprit."""
     scores = np.asarray(values, dtype=np.float64)
     if scores.shape != proba.shape or np.isnan(scores).any():
         raise ValueError(
-            f"{source()} must give a number, never NaN, for each label of each row: "
+            f"{source} must give a number, never NaN, for each label of each row: "
             f"shape {proba.shape}. It gave shape {scores.shape} with "
             f"{np.isnan(scores).sum()} NaN."
         )
     return scores
+
+
+def check_score(score: BaseScore, proba: Floats) -> None:
+    """Refuse a score that depends on the batch, or whose fast paths disagree."""
+    scores = score.checked_scores(proba)
+    check_row_by_row(
+        lambda rows: score.score_labels(proba[rows]), len(proba), "conformity_score"
+    )
+
+    # A fast path may add in another order than `score_labels` does.
+    rows = np.arange(len(proba))
+    y = rows % proba.shape[1]
+    own = scores[rows, y]
+    same = np.isclose(score.score_true_labels(proba, y), own, rtol=1e-9)
+    if not same.all():
+        raise ValueError(_disagrees(score, "score_true_labels"))
+
+    thresholds = own[:, None]
+    selected = np.empty((1, *proba.shape), dtype=bool)
+    score.select(proba, thresholds[None], selected)
+    differs = selected[0] != (scores <= thresholds)
+    if (differs & ~np.isclose(scores, thresholds, rtol=1e-9)).any():
+        raise ValueError(_disagrees(score, "select"))
+
+
+def _disagrees(score: BaseScore, fast_path: str) -> str:
+    return (
+        f"conformity_score {score!r} has a {fast_path} that disagrees with its "
+        "score_labels, which voids the coverage guarantee. State the score in "
+        f"score_labels, and delete {fast_path} or make it give the same result."
+    )
 
 
 def temper(proba: Floats, temperature: float) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from fair_mapie._inputs import category_order, check_classes, encode_labels, preview
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.conformity_scores._base import BaseScore
-from fair_mapie.conformity_scores._ranking import round_off_noise
+from fair_mapie.conformity_scores._places import round_off_noise
 
 
 class Ordinal(BaseScore):

@@ -5,15 +5,16 @@ from inspect import signature
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from mapie import conformity_scores as mapie_scores
 from sklearn.base import clone
 
 from fair_mapie._inputs import check_option
 from fair_mapie._typing import Data, Floats, Seed
+from fair_mapie.conformity_scores._adaptive import APS, RAPS, SAPS, TopK
 from fair_mapie.conformity_scores._base import BaseScore
 from fair_mapie.conformity_scores._lac import LAC
 from fair_mapie.conformity_scores._ordinal import Ordinal
-from fair_mapie.conformity_scores._ranked import APS, RAPS, SAPS, TopK
 from fair_mapie.conformity_scores._singleton import SingletonOptimized
 
 _ALIASES: dict[str, type[BaseScore]] = {
@@ -85,8 +86,12 @@ def resolve_score(score: object) -> BaseScore:
     return _ALIASES[score]()
 
 
-def fit_score(score: BaseScore, classes: Data, seed: int) -> BaseScore:
+def fit_score(
+    score: BaseScore, classes: Data, order: list[Any] | None, seed: int
+) -> BaseScore:
     """Return a fitted copy, or refuse a `fit` that expects the calibration rows."""
+    if order is not None and set(classes) <= set(order):
+        classes = pd.Categorical(classes, categories=order, ordered=True)
     try:
         signature(score.fit).bind(classes=classes, random_state=seed)
     except TypeError as error:
@@ -120,17 +125,17 @@ def to_mapie_score(score: BaseScore) -> Any:
     return names.get(type(score), "lac")
 
 
-def apply_score_params(score: BaseScore, params: dict[str, Any]) -> BaseScore:
-    """Return the score to predict with, given MAPIE's `conformity_score_params`."""
+def includes_last_label(score: BaseScore, params: dict[str, Any]) -> bool:
+    """Read MAPIE's `conformity_score_params`."""
     for name in params:
         check_option(name, "A key of conformity_score_params", ["include_last_label"])
     include = params.get("include_last_label", "randomized")
     # MAPIE ignores the setting for these two, so programs pass it with any score.
     if include is False and isinstance(score, LAC | TopK):
-        return score
+        return False
     if include not in (True, "randomized"):
         raise ValueError(
             f"include_last_label must be 'randomized' or True; got {include!r}. "
             "Leaving the last label out would cover less than the confidence level."
         )
-    return score if include == "randomized" else score.including_last_label()
+    return include != "randomized"

@@ -7,7 +7,7 @@ import numpy as np
 from fair_mapie._inputs import check_real
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.conformity_scores._base import TOLERANCE, temper
-from fair_mapie.conformity_scores._ranking import RankedScore, running_sum
+from fair_mapie.conformity_scores._places import RankedScore, running_sum
 
 
 class SingletonOptimized(RankedScore, inherits_fast_paths=True):

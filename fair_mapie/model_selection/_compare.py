@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,30 +10,27 @@ from sklearn.utils import check_scalar
 from tqdm import tqdm
 
 from fair_mapie._compat import count_rows
-from fair_mapie._estimators.attributes import check_attributes
 from fair_mapie._estimators.calibrate import calibrate
 from fair_mapie._estimators.classifier import FairConformalClassifier
-from fair_mapie._estimators.recalibrate import apply_maps, recalibrate_rows
-from fair_mapie._estimators.sample import Sample
+from fair_mapie._estimators.group_index import check_attributes
+from fair_mapie._estimators.recalibrate import apply_maps
+from fair_mapie._estimators.recalibrate import recalibrate as recalibrate_rows
+from fair_mapie._estimators.sample import Sample, keep, read_sample
 from fair_mapie._estimators.settings import read_settings
-from fair_mapie._estimators.weighted_rows import WeightedRows
 from fair_mapie._inputs import (
     check_aligned,
     check_real,
-    check_target,
     encode_groups,
     make_generator,
 )
 from fair_mapie._inputs.groups import warn_of_missing
-from fair_mapie._inputs.people import read_people
-from fair_mapie._models.fitted import Models, is_prefit, takes_groups, weight_parameter
+from fair_mapie._models.fitted import Models, default_fit_params, is_prefit
 from fair_mapie._models.splitting import Splits, split_once
 from fair_mapie._models.training import train
-from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
+from fair_mapie._typing import Bools, Data, Seed
 from fair_mapie.exceptions import NewLabelWarning
 from fair_mapie.model_selection._summary import METRICS, call_metric, tabulate
 from fair_mapie.partitions import BasePartition
-from fair_mapie.partitions._base import intersects
 
 Partition = str | BasePartition
 
@@ -135,9 +131,17 @@ def compare_partitions(
         groups=groups,
         sample_weight=sample_weight,
     )
-    given = WeightedRows.read(X, y, sensitive_features, groups, sample_weight)
-    n_rows = count_rows(given.X)
-    attributes = encode_groups(given.sensitive_features, n_rows, allow_missing=True)
+    if isinstance(estimator, FairConformalClassifier):
+        raise TypeError(
+            "estimator must be the model itself. Pass this classifier's `estimator`, "
+            "and give its confidence level and score as arguments."
+        )
+    models = Models.of(estimator, X) if is_prefit(estimator) else None
+    n_rows = count_rows(X)
+    attributes = encode_groups(sensitive_features, n_rows, allow_missing=True)
+    classes = None if models is None else models.classes
+    sample = read_sample(n_rows, y, attributes, groups, sample_weight, classes)
+    attributes = sample.attributes or attributes
     check_attributes(attributes, intersect)
     names, chosen = _name_partitions(partitions)
     candidates = [
@@ -153,45 +157,45 @@ def compare_partitions(
     for settings in candidates:
         # A partition may intersect the attributes where the metrics don't.
         if settings.partition.uses_groups:
-            check_attributes(attributes, intersects(settings.partition))
+            check_attributes(attributes, settings.partition.intersect)
     warn_of_missing(attributes, intersect)
 
     rng = make_generator(random_state)
-    classes, rows, proba = _hold_out(estimator, given, train_size, rng)
-    sample = Sample.read(given, classes)
-    if len(sample.y) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(sample.y)}.")
-    trains = not is_prefit(estimator)
-    sample = replace(
-        sample.take(rows),
-        attributes=attributes.take(rows),
-        may_balance=trains,
-        per_class=trains or recalibrate != "auto",
+    X, y, groups, weights = (
+        keep(own, sample.kept) for own in (X, y, groups, sample_weight)
     )
+    splits = None
+    if models is None:
+        training, rows = split_once(
+            sample.people, len(sample.y), train_size, "train_size", rng
+        )
+        splits = Splits([training], [rows])
+        params = default_fit_params(estimator, groups, weights)
+        models, proba = train(estimator, X, y, params, splits)
+        sample = sample.take(rows).with_classes(models.classes)
+    else:
+        proba = models.predict_each(X)[0]
 
     values = {name: np.empty((len(names), n_splits)) for name in METRICS}
     first_warnings: dict[tuple[int, type], Warning | str] = {}
     for split in tqdm(range(n_splits), "Splits", disable=not progress):
         old, new = split_once(
-            sample.people, len(rows), conformalize_size, "conformalize_size", rng
+            sample.people, len(proba), conformalize_size, "conformalize_size", rng
         )
         seed = int(rng.integers(2**31))
         old_sample, old_proba = sample.take(old), proba[old]
-        improved = recalibrate_rows(candidates[0], old_sample, old_proba, seed)
-        new_sample, new_probas = (
-            sample.take(new),
-            apply_maps(improved.maps, [proba[new]]),
+        improved = recalibrate_rows(
+            candidates[0], models, old_sample, old_proba, seed, splits
         )
+        new_sample = sample.take(new)
+        new_probas = apply_maps(improved.maps, [proba[new]])
         for i, settings in enumerate(candidates):
-            own = old_sample
-            if not settings.partition.uses_groups:
-                own = replace(old_sample, attributes=None)
             with warnings.catch_warnings(record=True, action="always") as caught:
-                calibrated = calibrate(
-                    settings, own, old_proba, seed, recalibrated=improved
+                predictor = calibrate(
+                    settings, models, old_sample, old_proba, seed, splits, improved
                 )
-                located = calibrated.locate(new_sample.attributes, len(new))
-                masks = calibrated.predict_masks(new_probas, located)
+                located = predictor.locate(new_sample.attributes, len(new))
+                masks = predictor.rule.predict_masks(new_probas, *located)
             for warning in caught or ():
                 first_warnings.setdefault((i, warning.category), warning.message)
             for name, value in _measure(new_sample, masks[:, :, 0], intersect).items():
@@ -227,29 +231,3 @@ def _name_partitions(
         raise ValueError("partitions is empty: name at least one.")
     chosen = partitions.values() if isinstance(partitions, Mapping) else given
     return [str(name) for name in given], list(chosen)
-
-
-def _hold_out(
-    estimator: Any, given: WeightedRows, train_size: float, rng: np.random.Generator
-) -> tuple[np.ndarray[Any, Any], Ints, Floats]:
-    """Return the classes, the rows that no model saw, and their probabilities."""
-    if isinstance(estimator, FairConformalClassifier):
-        raise TypeError(
-            "estimator must be the model itself. Pass this classifier's `estimator`, "
-            "and give its confidence level and score as arguments."
-        )
-    X, y = given.X, given.y
-    if is_prefit(estimator):
-        models = Models.of(estimator)
-        return models.classes, np.arange(count_rows(X)), models.predict_each(X)[0]
-    check_target(X, y)
-    people = read_people(given.groups, count_rows(X))
-    training, rows = split_once(people, count_rows(X), train_size, "train_size", rng)
-    params = {}
-    if given.groups is not None and takes_groups(estimator):
-        params["groups"] = given.groups
-    name = None if given.weights is None else weight_parameter(estimator)
-    if name is not None:
-        params[name] = given.weights
-    trained = train(estimator, X, y, None, params, Splits([training], [rows]))
-    return trained.models.classes, rows, trained.proba

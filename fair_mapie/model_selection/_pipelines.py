@@ -167,7 +167,7 @@ def _check_labels_are_new(steps: list[Any], classifier: Conformal, y: Data) -> N
     if step is None:
         return
     try:
-        fingerprint = get_predictor(classifier).fingerprint
+        fingerprint = get_predictor(classifier).models.fingerprint
     except NotFittedError:
         # A model that was trained elsewhere may be conformalized without `fit`.
         return
@@ -182,7 +182,7 @@ def _check_labels_are_new(steps: list[Any], classifier: Conformal, y: Data) -> N
 def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list[Any]]:
     """Return the sets and their labels, for a comparison between `groups`."""
     _, classifier, _ = unwrap(estimator)
-    if get_predictor(classifier).sensitive_columns is not None:
+    if get_predictor(classifier).settings.sensitive_columns is not None:
         # It reads its own groups from X, and they may be others.
         groups = None
     with reusing_predictions():
@@ -206,9 +206,9 @@ def _reach(estimator: Any) -> tuple[Predictor, Preprocess | None]:
     if has_fit and classifier.conformalized_in_fit_:
         check_steps(steps, classifier.n_samples_fit_)
         # Without a fingerprint the model was trained elsewhere, and nothing was split.
-        if predictor.fingerprint is not None:
+        if predictor.models.fingerprint is not None:
             for search in searches:
-                check_search(search, predictor.fingerprint)
+                check_search(search, predictor.models.fingerprint)
     transform = partial(_transform, steps) if steps else None
     return predictor, transform
 

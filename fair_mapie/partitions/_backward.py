@@ -10,16 +10,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from fair_mapie._compat import Interval, StrOptions, check_parameters
 from fair_mapie._core.bounds import RISK, measure_coverage
-from fair_mapie._core.calibration import Calibration, no_groups
+from fair_mapie._core.calibration import Calibration, without_reserved
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
-from fair_mapie._core.transform import Transform
 from fair_mapie._inputs import read_class_probabilities, row_blocks
+from fair_mapie._inputs.people import take
 from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.conformity_scores import Ordinal
 from fair_mapie.partitions._caps import CapByRow, Ranks, clip, first_left_out
 from fair_mapie.partitions._marginal import Marginal
-from fair_mapie.partitions._wording import AT_THE_BOUND, warn_if_short
+from fair_mapie.partitions._messages import AT_THE_BOUND, warn_if_short
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "max_size": [
@@ -98,12 +98,6 @@ class Backward(Marginal):
     def check_settings(self, n_classes: int, n_groups: int) -> None:
         check_parameters(self, _CONSTRAINTS)
 
-    def split_rows(self, calibration: Calibration) -> None:
-        """Keep no rows apart, since ranks are not learned."""
-
-    def learn(self, calibration: Calibration, rows: Ints) -> Transform:
-        return Ranks()
-
     def set_thresholds(
         self, table: ScoreTable, calibration: Calibration, rows: Ints
     ) -> Target:
@@ -126,20 +120,25 @@ class Backward(Marginal):
                 "Backward gives the most probable labels whatever the score, so its "
                 "sets would have holes. Use the ordinal score with another partition."
             )
+        # Labels that different folds rank highly would together pass the cap.
+        super().fit(replace(calibration, score=Ranks(), folds=None))
         if calibration.folds is not None:
-            # Labels that different folds rank highly would together pass the cap.
-            condition = ", from the folds' own models: nothing is proved for their mean"
-            calibration = replace(calibration, folds=None, condition=condition)
-        super().fit(calibration)
+            self.guarantee_ += (
+                ", from the folds' own models: nothing is proved for their mean"
+            )
 
         self.max_size_ = self.max_size
         if not callable(self.max_size):
             caps = np.minimum(self.thresholds_.max(axis=0), len(self.classes_))
             self.max_size_ = _squeeze(caps.astype(int))
-        rows = calibration.without_reserved(np.arange(len(calibration.y)))
-        true = clip(calibration.true_proba[rows])
-        weights = calibration.weights_of(rows)
-        self._n_rows = len(rows) if weights is None else _effective_rows(weights)
+        rows = without_reserved(calibration, np.arange(len(calibration.y)))
+        true = np.empty(len(rows))
+        for part, proba in row_blocks(calibration.proba, rows, checked=True):
+            true[part] = clip(proba[np.arange(len(proba)), calibration.y[rows[part]]])
+        weights = take(calibration.weights, rows)
+        self._n_rows: float = len(rows)
+        if weights is not None:
+            self._n_rows = weights.sum() ** 2 / (weights @ weights)
         self.total_loss_ = self._n_rows * np.average(-np.log(true), weights=weights)
 
         hits = true > self._cutoffs(calibration.proba)[:, rows]
@@ -158,13 +157,9 @@ class Backward(Marginal):
         """Return the probability of the first label left out: (n_levels, n_samples)."""
         cutoffs = np.empty((len(self.levels_), len(proba)))
         for rows, block in row_blocks(proba):
-            caps = self.rule_.thresholds_for(block, no_groups(len(block)))
+            caps = self.rule_.thresholds_for(block, np.zeros(len(block), dtype=np.intp))
             cutoffs[:, rows] = first_left_out(clip(block), caps.max(axis=2))
         return cutoffs
-
-
-def _effective_rows(weights: Floats) -> float:
-    return weights.sum() ** 2 / (weights @ weights)
 
 
 def _miscoverage(cutoffs: Floats, total_loss: float, n_rows: float) -> Floats:

@@ -12,23 +12,21 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.placement import Placement
-from fair_mapie._core.ranking import Ranking
+from fair_mapie._core.calibration import Calibration, without_reserved
+from fair_mapie._core.p_values import PValues
 from fair_mapie._core.rule import Rule
+from fair_mapie._core.scorer import CellScorer
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target, follows_ranks
 from fair_mapie._core.transform import Identity, Transform
 from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._wording import (
-    qualify_guarantee,
+from fair_mapie.partitions._messages import (
+    describe_design,
+    describe_folds,
     warn_of_small_cells,
     warn_of_uneven_rows,
 )
-
-# A subclass that defines one of these expects it to shape the sets, and it wouldn't.
-_NEVER_CALLED = ("tabulate_scores", "select_labels", "compare_scores", "predict_mask")
 
 
 class BasePartition(BaseEstimator, ABC):
@@ -58,7 +56,7 @@ class BasePartition(BaseEstimator, ABC):
         The labels.
     groups_ : list of length n_groups
         The groups. Those of several attributes taken apart are (attribute, value). The
-        value None stands in for rows that lack the attribute. Unless the rule is blind,
+        value None stands for rows that lack the attribute. Unless the rule is blind,
         they get the most generous set of the groups that they could be in, and of None
         itself where it has enough rows.
     transform_ : Transform
@@ -83,21 +81,16 @@ class BasePartition(BaseEstimator, ABC):
     """
 
     uses_groups: ClassVar[bool] = False
+    # A subclass may take these two as parameters.
+    blind = False
+    intersect = True
+    # Whether no cell depends on a model, as the proof for several folds needs.
+    _has_fixed_cells = False
 
     classes_: list[Any]
     groups_: list[Any]
     levels_: Floats
     _shown_thresholds: Floats
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        for name in _NEVER_CALLED:
-            if hasattr(cls, name):
-                raise TypeError(
-                    f"{cls.__name__} defines {name}, which is never called. To change "
-                    "the scores, return a Transform from learn. To change the "
-                    "thresholds, return a Target from set_thresholds."
-                )
 
     @property
     def thresholds_(self) -> Floats:
@@ -233,25 +226,31 @@ class BasePartition(BaseEstimator, ABC):
         self : object
             The fitted partition.
         """
-        pose(self, calibration.classes, calibration.group_keys, calibration.levels)
-        may_balance = len(calibration.readings) > 1
-        self._check_design(calibration.folds is not None, may_balance)
+        has_folds = calibration.folds is not None
+        weights_train = len(calibration.weightings) > 1
+        problem = calibration.classes, calibration.group_keys, calibration.levels
+        prepare(self, *problem, has_folds, weights_train)
         self.coverage_ = calibration.levels
 
         self.rule_, table = self._calibrate(calibration)
 
         target = self.rule_.target
-        show_thresholds(self, target.thresholds)
+        self._shown_thresholds = target.thresholds
         cells = list(self.get_cells())
         self.cells_ = cells if target.cells is None else target.cells
         self.counts_ = table.counts if target.counts is None else target.counts
-        counts = table.effective_counts if self._is_proved_across_folds() else None
-        where = self.describe_guarantee()
-        self.guarantee_ = qualify_guarantee(where, calibration, counts)
-        if not target.aims_at_coverage:
-            return self
-        warn_of_small_cells(self.rule_, cells, table.effective_counts, calibration)
-        warn_of_uneven_rows(table, cells, calibration)
+        self.guarantee_ = describe_design(self.describe_guarantee(), calibration)
+        if has_folds:
+            steps = ["assign_cells", "learn", "set_thresholds"]
+            is_proved = self._has_fixed_cells and self.rule_.ranks is not None
+            is_proved &= not overrides(self, steps, since="_has_fixed_cells")
+            self.guarantee_ += describe_folds(calibration, table, is_proved)
+        if target.aims_at_coverage:
+            if np.isposinf(target.thresholds).any():
+                counts = table.effective_counts
+                warn_of_small_cells(self.rule_, cells, counts, calibration)
+            if calibration.people is not None:
+                warn_of_uneven_rows(table, cells, calibration)
         return self
 
     def to_frame(self) -> pd.DataFrame:
@@ -274,96 +273,78 @@ class BasePartition(BaseEstimator, ABC):
 
     def _calibrate(self, calibration: Calibration) -> tuple[Rule, ScoreTable]:
         """Return the rule, and the table that set its thresholds."""
-        everyone: Ints = np.arange(len(calibration.y))
-        has_folds = calibration.folds is not None
+        folds, levels = calibration.folds, calibration.levels
         parts = self.split_rows(calibration)
         if parts is None and overrides(self, ["learn"], since="split_rows"):
             parts = calibration.split(calibration.n_people // 2)
-        learns = parts is not None
         # With folds, these give only a summary: each fold gets a split of its own.
-        if parts is None or has_folds:
-            learning, setting = everyone, everyone
-        else:
-            learning, setting = parts
-        setting = calibration.without_reserved(setting)
+        everyone: Ints = np.arange(len(calibration.y))
+        is_split = parts is not None and folds is None
+        learning, setting = parts if parts and is_split else (everyone, everyone)
+        setting = without_reserved(calibration, setting)
 
-        placement = self._place(calibration, learning)
-        placement.check_row_by_row(calibration)
-        table = placement.tabulate(calibration, setting)
+        scorer = self._learn_scorer(calibration, learning)
+        table = scorer.tabulate(calibration, setting)
         target = self.set_thresholds(table, calibration, setting)
-        self._check_target(target, placement)
-        if placement.blind:
-            _check_blind(placement, target, calibration)
-        if calibration.weights is not None and not target.reads_weights:
-            raise ValueError(
-                f"{placement.name} sets thresholds of its own, which may ignore "
-                "sample_weight. Leave the weights out. Or take the thresholds from "
-                "`table` or by `calibration.readings`, and set the Target's "
-                "reads_weights to True."
-            )
+        _check_target(target, scorer, calibration)
+        missing = calibration.missing_value_groups
+        has_folds = folds is not None
+        rule = Rule(scorer, target, levels, calibration.allow_empty, missing, has_folds)
 
-        if follows_ranks(target, table, calibration.levels):
-            rankings: tuple[Ranking, ...] = (Ranking(placement, table),)
-            if has_folds:
-                rankings = self._rank_by_fold(calibration, placement, learns)
-        elif has_folds and learns:
-            # The folds vote with these very thresholds, so they can't come from rows
-            # that were learned from. Split the rows after all.
-            rule, table = self._calibrate(replace(calibration, folds=None))
-            return replace(rule, has_folds=True), table
-        else:
-            rankings = ()
-        levels, allow_empty = calibration.levels, calibration.allow_empty
-        return Rule(placement, target, levels, allow_empty, rankings, has_folds), table
+        if not follows_ranks(target, table, levels):
+            if parts is not None and has_folds:
+                # The folds vote with these very thresholds, so they can't come from
+                # rows that were learned from. Split the rows after all.
+                rule, table = self._calibrate(replace(calibration, folds=None))
+            return replace(rule, has_folds=has_folds), table
+        if folds is None:
+            return replace(
+                rule, ranks=PValues([scorer], [table], target, levels)
+            ), table
 
-    def _place(self, calibration: Calibration, rows: Ints) -> Placement:
+        # In place of a split, the other folds teach.
+        scorers, tables = [], []
+        for fold in range(folds.max() + 1):
+            if parts is not None:
+                others = np.flatnonzero(folds != fold)
+                scorer = copy(self)._learn_scorer(calibration, others)
+            own = without_reserved(calibration, np.flatnonzero(folds == fold))
+            scorers.append(scorer)
+            tables.append(scorer.tabulate(calibration, own))
+        return replace(rule, ranks=PValues(scorers, tables, target, levels)), table
+
+    def _learn_scorer(self, calibration: Calibration, rows: Ints) -> CellScorer:
         """Learn from `rows`, and keep the result apart from any later change."""
         transform = self.learn(calibration, rows)
         self.transform_ = Identity() if transform is None else transform
-        return Placement(
+        return CellScorer(
+            score=calibration.score,
             transform=self.transform_,
-            # Bound to a copy, so that a later `set_params` changes no set.
+            # On a copy, so that a later `set_params` changes no set.
             assign_cells=partial(_assign_cells, copy(self)),
             n_cells=len(self.get_cells()),
-            blind=is_blind(self),
+            blind=self.blind,
             name=type(self).__name__,
         )
 
-    def _rank_by_fold(
-        self, calibration: Calibration, placement: Placement, learns: bool
-    ) -> tuple[Ranking, ...]:
-        """Tabulate each fold's rows. In place of a split, the other folds teach."""
-        assert calibration.folds is not None
-        rankings = []
-        for fold in range(calibration.folds.max() + 1):
-            own = calibration.folds == fold
-            if learns:
-                placement = copy(self)._place(calibration, np.flatnonzero(~own))
-            setting = calibration.without_reserved(np.flatnonzero(own))
-            table = placement.tabulate(calibration, setting)
-            rankings.append(Ranking(placement, table))
-        return tuple(rankings)
-
-    def _check_target(self, target: Target, placement: Placement) -> None:
-        if not isinstance(target, Target):
-            raise TypeError(
-                f"{placement.name}.set_thresholds must return Target(thresholds) or "
-                f"Quantiles(table, calibration.levels); got {type(target).__name__}."
-            )
-        n_cells = placement.n_cells if target.cells is None else len(target.cells)
-        shape = (n_cells, len(self.levels_))
-        if target.thresholds.shape != shape:
-            raise ValueError(
-                f"{placement.name}.set_thresholds must give a threshold for each cell "
-                f"and level: shape {shape}. It gave shape {target.thresholds.shape}."
-            )
-
-    def _check_design(self, has_folds: bool, may_balance: bool) -> None:
+    def _check_design(self, has_folds: bool, weights_train: bool) -> None:
         """Refuse folds, or weights that may only balance classes, where they fail."""
 
-    def _is_proved_across_folds(self) -> bool:
-        """Tell whether cross-conformal theory applies: no cell depends on a model."""
-        return False
+
+def prepare(
+    partition: BasePartition,
+    classes: list[Any],
+    groups: list[Any],
+    levels: Floats,
+    has_folds: bool,
+    weights_train: bool,
+) -> None:
+    """Tell a partition its problem, and let it refuse before a model trains."""
+    partition.classes_ = classes
+    partition.groups_ = groups
+    partition.levels_ = levels
+    partition.check_settings(len(classes), len(groups))
+    partition._check_design(has_folds, weights_train)
 
 
 def overrides(partition: BasePartition, names: list[str], since: str) -> bool:
@@ -381,57 +362,43 @@ def _assign_cells(partition: BasePartition, proba: Floats, groups: Ints) -> Ints
     return partition.assign_cells(proba, groups)
 
 
-def _check_blind(
-    placement: Placement, target: Target, calibration: Calibration
-) -> None:
-    """Refuse thresholds that differ by group: a blind rule has only the first's."""
+def _check_target(target: Target, scorer: CellScorer, calibration: Calibration) -> None:
+    """Refuse a result of `set_thresholds` that would void the guarantee."""
+    if not isinstance(target, Target):
+        raise TypeError(
+            f"{scorer.name}.set_thresholds must return Target(thresholds) or "
+            f"Quantiles(table, calibration.levels); got {type(target).__name__}."
+        )
+    n_cells = scorer.n_cells if target.cells is None else len(target.cells)
+    shape = (n_cells, len(calibration.levels))
+    if target.thresholds.shape != shape:
+        raise ValueError(
+            f"{scorer.name}.set_thresholds must give a threshold for each cell and "
+            f"level: shape {shape}. It gave shape {target.thresholds.shape}."
+        )
+    if calibration.weights is not None and not target.reads_weights:
+        raise ValueError(
+            f"{scorer.name} sets thresholds of its own, which may ignore "
+            "sample_weight. Leave the weights out. Or take the thresholds from `table` "
+            "or by `calibration.weightings`, and set the Target's reads_weights."
+        )
+    if not scorer.blind:
+        return
+
+    # A blind rule treats everyone as a member of the first group.
     proba = read_rows(calibration.proba[:64])
-
-    def thresholds_in(group: int) -> Floats:
-        groups = np.full(len(proba), group)
-        return target.for_rows(proba, groups, placement.cells(proba, groups))
-
-    of_first = thresholds_in(0)
-    for group in range(1, len(calibration.group_keys)):
-        if not np.array_equal(thresholds_in(group), of_first, equal_nan=True):
-            raise ValueError(
-                f"{placement.name} is blind, but its thresholds differ by group, so "
-                "everyone would get the first group's. Give all cells the largest: "
-                "return Quantiles(table, calibration.levels, own=False, "
-                "shared=range(len(table.counts))) from set_thresholds."
-            )
-
-
-def pose(
-    partition: BasePartition, classes: list[Any], groups: list[Any], levels: Floats
-) -> None:
-    """Tell a partition its problem, and let it refuse."""
-    partition.classes_ = classes
-    partition.groups_ = groups
-    partition.levels_ = levels
-    partition.check_settings(len(classes), len(groups))
-
-
-def check_design(partition: BasePartition, has_folds: bool, may_balance: bool) -> None:
-    """Let a partition refuse the way its rows will come, before a model trains."""
-    partition._check_design(has_folds, may_balance)
-
-
-def use_group_thresholds(partition: BasePartition, thresholds: Floats) -> None:
-    """Speed up a rule that comes to one threshold on the score for each group."""
-    partition.rule_ = replace(partition.rule_, group_thresholds=thresholds)
+    by_group = (np.full(len(proba), i) for i in range(len(calibration.group_keys)))
+    thresholds = (target.for_rows(proba, g, scorer.cells(proba, g)) for g in by_group)
+    of_first = next(thresholds)
+    if not all(np.array_equal(own, of_first, equal_nan=True) for own in thresholds):
+        raise ValueError(
+            f"{scorer.name} is blind, but its thresholds differ by group, so everyone "
+            "would get the first group's. Give all cells the largest: return "
+            "Quantiles(table, calibration.levels, own=False, "
+            "shared=range(len(table.counts))) from set_thresholds."
+        )
 
 
 def show_thresholds(partition: BasePartition, thresholds: Floats) -> None:
     """Set what `thresholds_` shows, where the rule's own are on another scale."""
     partition._shown_thresholds = thresholds
-
-
-def is_blind(partition: BasePartition) -> bool:
-    """Tell whether a partition's `blind` parameter, if it has one, is set."""
-    return getattr(partition, "blind", False)
-
-
-def intersects(partition: BasePartition) -> bool:
-    """Tell whether a partition's groups are the combinations of several attributes."""
-    return getattr(partition, "intersect", True)

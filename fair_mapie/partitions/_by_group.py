@@ -1,15 +1,15 @@
 """The partition that covers each group."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from fair_mapie._compat import check_parameters
-from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.calibration import Calibration, groups_to_cover
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._base import BasePartition, overrides, use_group_thresholds
+from fair_mapie.partitions._base import BasePartition, overrides
 from fair_mapie.partitions._overlapping import OverlappingTarget
 
 _CONSTRAINTS: dict[str, list[Any]] = {"blind": ["boolean"], "intersect": ["boolean"]}
@@ -47,6 +47,7 @@ class ByGroup(BasePartition):
     """
 
     uses_groups = True
+    _has_fixed_cells = True
 
     def __init__(self, *, blind: bool = False, intersect: bool = True) -> None:
         self.blind = blind
@@ -68,39 +69,20 @@ class ByGroup(BasePartition):
             shared: Ints = np.arange(len(table.counts))
             # A subclass's cells may not be the groups.
             if self.get_cells() == self.groups_:
-                shared = calibration.groups_to_cover(table.effective_counts)
+                rate = 1 - calibration.levels.max()
+                shared = shared[
+                    groups_to_cover(calibration, table.effective_counts, rate)
+                ]
             return Quantiles(table, calibration.levels, own=False, shared=shared)
         # The regression reads scores and groups, and would ignore a subclass's cells
         # or transform. There, the largest of a row's quantiles covers its cells too.
-        is_changed = overrides(
-            self, ["assign_cells", "learn"], "_is_proved_across_folds"
-        )
-        if calibration.groups.ndim == 2 and not is_changed:
-            return OverlappingTarget(calibration, rows, table)
-        return Quantiles(table, calibration.levels)
+        steps = ["assign_cells", "learn"]
+        if calibration.groups.ndim == 1 or overrides(self, steps, "_has_fixed_cells"):
+            return Quantiles(table, calibration.levels)
+        return OverlappingTarget(calibration, rows, table)
 
     def describe_guarantee(self) -> str:
+        target = self.rule_.target
+        if isinstance(target, OverlappingTarget) and target.attributes_vary:
+            return "in each group (nothing is proved, as a person's attributes vary)"
         return "in each group"
-
-    def fit(self, calibration: Calibration) -> Self:
-        super().fit(calibration)
-        is_overlapping = isinstance(self.rule_.target, OverlappingTarget)
-        if is_overlapping and calibration.folds is None and _vary(calibration):
-            self.guarantee_ += ": nothing is proved, since a person's attributes vary"
-        if type(self) is ByGroup and not self.blind and calibration.groups.ndim == 1:
-            use_group_thresholds(self, self.rule_.target.thresholds)
-        return self
-
-    def _is_proved_across_folds(self) -> bool:
-        return type(self) is ByGroup and isinstance(self.rule_.target, Quantiles)
-
-
-def _vary(calibration: Calibration) -> bool:
-    """Tell whether anyone's rows differ in their groups."""
-    if calibration.people is None:
-        return False
-    groups_of_person = np.empty(
-        (calibration.people.max() + 1, calibration.groups.shape[1])
-    )
-    groups_of_person[calibration.people] = calibration.groups
-    return bool(np.any(groups_of_person[calibration.people] != calibration.groups))

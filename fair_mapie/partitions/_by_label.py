@@ -28,6 +28,8 @@ class ByLabel(BasePartition):
     (10, 1)
     """
 
+    _has_fixed_cells = True
+
     def get_cells(self) -> list[Any]:
         return self.classes_
 
@@ -36,9 +38,6 @@ class ByLabel(BasePartition):
 
     def describe_guarantee(self) -> str:
         return "for each label"
-
-    def _is_proved_across_folds(self) -> bool:
-        return type(self) is ByLabel
 
 
 class ByGroupAndLabel(BasePartition):
@@ -62,6 +61,7 @@ class ByGroupAndLabel(BasePartition):
     """
 
     uses_groups = True
+    _has_fixed_cells = True
 
     def get_cells(self) -> list[Any]:
         return list(product(self.groups_, self.classes_))
@@ -80,6 +80,3 @@ class ByGroupAndLabel(BasePartition):
 
     def describe_guarantee(self) -> str:
         return "for each label in each group"
-
-    def _is_proved_across_folds(self) -> bool:
-        return type(self) is ByGroupAndLabel

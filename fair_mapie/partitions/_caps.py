@@ -7,42 +7,30 @@ from scipy.stats import rankdata
 
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.targets import Target
-from fair_mapie._core.transform import Transform
-from fair_mapie._inputs import check_row_by_row, count_labels, preview, row_blocks
+from fair_mapie._inputs import check_row_by_row, count_labels, preview
 from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
-from fair_mapie.conformity_scores._ranking import round_off_noise
+from fair_mapie.conformity_scores._places import round_off_noise
 
 
-class Ranks(Transform):
-    """z is the label's rank by probability, 1 at the top, whatever its score.
+class Ranks(BaseScore):
+    """The label's rank by probability, 1 at the top.
 
     Tied labels take the last of their ranks, so a tie that doesn't fit stays out.
     """
 
-    def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
+    def score_labels(self, proba: Floats) -> Floats:
         return rankdata(-clip(proba), "max", axis=1)
 
-    def apply_to_true_labels(
-        self, calibration: Calibration, rows: Ints, groups: Ints
-    ) -> Floats:
-        true = clip(calibration.true_proba)
-        ranks = np.empty(len(true))
-        for part, proba in row_blocks(calibration.proba, checked=True):
-            ranks[part] = count_labels(clip(proba) >= true[part, None])
-        return ranks[rows]
+    def score_true_labels(self, proba: Floats, y: Ints) -> Floats:
+        clipped = clip(proba)
+        true = clipped[np.arange(len(y)), y]
+        return count_labels(clipped >= true[:, None]).astype(np.float64)
 
-    def select(
-        self,
-        proba: Floats,
-        groups: Ints,
-        score: BaseScore,
-        thresholds: Floats,
-        out: Bools,
-    ) -> None:
+    def select(self, proba: Floats, thresholds: Floats, out: Bools) -> None:
         if thresholds.shape[2] > 1:
-            super().select(proba, groups, score, thresholds, out)
+            super().select(proba, thresholds, out)
             return
         clipped = clip(proba)
         cutoffs = first_left_out(clipped, thresholds[:, :, 0])

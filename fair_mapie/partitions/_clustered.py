@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from functools import cache
 from numbers import Integral, Real
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -15,7 +15,7 @@ from fair_mapie._core.ranks import rows_needed
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.transform import Identity, Transform
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._base import BasePartition, use_group_thresholds
+from fair_mapie.partitions._base import BasePartition
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "n_clusters": [Interval(Integral, 1, None, closed="left")],
@@ -70,8 +70,8 @@ class _Clustered(BasePartition):
             cells[rare] = len(names)
             names.append("rare")
 
-        # Nothing is known of an absent key, so each is an empty cell of its own. A
-        # stand-in gets one too, so that the clusters hold only those who answered.
+        # Nothing is known of an absent key, so each is an empty cell of its own. The
+        # missing value gets one too, so that the clusters hold only those who answered.
         cells[absent] = len(names) + np.arange(absent.sum())
         for i in np.flatnonzero(absent):
             names.append(None if keys[i] is None else f"absent: {keys[i]}")
@@ -140,7 +140,7 @@ class _Clustered(BasePartition):
         return clusters
 
 
-class _AllRowsCountIn(Identity, inherits_fast_paths=True):
+class _AllRowsCountIn(Identity):
     """Gives one cell the threshold of all rows."""
 
     def __init__(self, cell: int) -> None:
@@ -268,12 +268,6 @@ class GroupClustered(_Clustered):
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         return self.key_cells_[groups][:, None]
 
-    def fit(self, calibration: Calibration) -> Self:
-        super().fit(calibration)
-        if type(self) is GroupClustered:
-            use_group_thresholds(self, self.rule_.target.thresholds[self.key_cells_])
-        return self
-
     def _read_keys(self, calibration: Calibration) -> tuple[Ints, list[Any]]:
-        lacks_group = np.isin(calibration.groups, calibration.stand_ins)
+        lacks_group = np.isin(calibration.groups, calibration.missing_value_groups)
         return np.where(lacks_group, -1, calibration.groups), calibration.group_keys

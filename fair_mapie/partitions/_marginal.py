@@ -16,7 +16,7 @@ from fair_mapie.partitions._budget import (
     check_no_folds,
     report_budget,
 )
-from fair_mapie.partitions._wording import AT_THE_BOUND
+from fair_mapie.partitions._messages import AT_THE_BOUND
 
 
 class Marginal(BasePartition):
@@ -51,6 +51,7 @@ class Marginal(BasePartition):
     0  all               0.9     38   0...
     """
 
+    _has_fixed_cells = True
     # For a subclass whose `__init__` doesn't set it.
     mean_size: float | None = None
 
@@ -88,8 +89,5 @@ class Marginal(BasePartition):
             self.coverage_bound_ = report_budget(self, self.mean_size)
         return self
 
-    def _check_design(self, has_folds: bool, may_balance: bool) -> None:
+    def _check_design(self, has_folds: bool, weights_train: bool) -> None:
         check_no_folds(self.mean_size, has_folds)
-
-    def _is_proved_across_folds(self) -> bool:
-        return type(self) is Marginal

@@ -9,8 +9,8 @@ from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import distinct_rows, rows_needed
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
-from fair_mapie._core.weightings import take_readings
-from fair_mapie._typing import Bools, Floats, Ints
+from fair_mapie._inputs.people import count_people, take
+from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._quantile_regression import PRECISION, QuantileRegression
 
 
@@ -29,7 +29,11 @@ class OverlappingTarget(Target):
         table = calibration.tabulate(rows, scores, combination_of, len(combinations))
         self.counts = table.counts
         self._levels = calibration.levels
-        self._is_large = by_group.effective_counts >= rows_needed(self._levels.max())
+        self._n_groups = len(keys)
+        # The proof needs each person's rows to be in one combination.
+        n_people = count_people(take(calibration.people, rows), len(rows))
+        self.attributes_vary = self.counts.sum() > n_people
+        self.large_groups = by_group.effective_counts >= rows_needed(self._levels.max())
 
         order = np.lexsort([scores, combination_of])
         bounds = np.append(0, np.bincount(combination_of).cumsum())
@@ -59,19 +63,14 @@ class OverlappingTarget(Target):
         # The keys are text, since skops can't save tuples as keys.
         self._solved: dict[str, Floats] = {}
         super().__init__(self._look_up(combinations))
-        possibilities = calibration.possibilities
-        if possibilities is not None and len(possibilities.options):
+        candidates = calibration.candidates
+        if candidates is not None and len(candidates.groups):
             # Rows that lack an attribute are tried in these, which may have no rows.
-            self._look_up(distinct_rows(possibilities.options)[0])
+            self._look_up(distinct_rows(candidates.groups)[0])
 
     def for_rows(self, proba: Floats, groups: Ints, cells: Sequence[Ints]) -> Floats:
         combinations, combination_of = distinct_rows(groups)
         return self._look_up(combinations).T.take(combination_of[:, None], axis=1)
-
-    def have_enough_rows(self, groups: Ints) -> Bools:
-        # Large groups have no threshold together if hardly anyone is in them all, as
-        # with children and graduates.
-        return np.all(self._is_large[groups], axis=1)
 
     def _look_up(self, combinations: Ints) -> Floats:
         """Return the combinations' thresholds. A new one is solved when first met."""
@@ -83,7 +82,7 @@ class OverlappingTarget(Target):
 
     def _solve(self, groups: Ints) -> Floats:
         """Return the largest fits at a new row in `groups` that lies above them."""
-        new_row = np.bincount(groups, minlength=len(self._is_large))
+        new_row = np.bincount(groups, minlength=self._n_groups)
         is_same = (self._combinations == groups).all(axis=1)
         thresholds = np.full(len(self._levels), -np.inf)
         for regressions, by_combination, by_group in self._weightings:
@@ -110,7 +109,8 @@ def _weightings(
         people = calibration.people[rows]
         by_person = 1 / np.bincount(people)[people]
         shares = [by_person, np.full(len(rows), by_person.mean())]
-    for given in take_readings(calibration.readings, rows):
+    for all_weights in calibration.weightings:
+        given = take(all_weights, rows)
         # The solver's tolerances suit weights of about 1.
         sample_weights = 1.0 if given is None else given / given.mean()
         for own in shares:

@@ -48,21 +48,19 @@ def test_rows_that_the_ridge_has_no_room_for_are_predicted_as_new_ones(monkeypat
     assert np.corrcoef(values[:, 0], groups)[0, 1] < -4 / np.sqrt(4000)
 
 
-def test_a_person_counts_once_in_a_cell_that_is_longer_than_a_block(monkeypatch):
-    monkeypatch.setattr(weightings, "_BLOCK_SCORES", 7)
+def test_a_person_counts_once_in_each_cell():
     rng = np.random.default_rng(0)
     cells = np.repeat([0, 1, 3, 4], [30, 2, 3, 25])
     people, weights = rng.integers(12, size=60), rng.random(60)
-    ours = weightings.People.of(
-        people, np.bincount(people)[people], [weights], cells, 5
+    rows_of_person = np.bincount(people)[people]
+    ours, counts, _ = weightings.weigh_people(
+        [weights], cells, 5, people, rows_of_person
     )
 
-    by_pair = pd.Series(weights).groupby([cells, people])
-    assert_array_equal(ours.rows_in_cell, by_pair.transform("size"))
-    by_cell = (by_pair.mean() ** 2).groupby(level=0)
-    assert_array_equal(ours.counts[[0, 1, 3, 4]], by_cell.size())
-    fully, _ = ours.moments[0]
-    assert_allclose(fully.squares[[0, 1, 3, 4]], by_cell.sum())
+    by_pair = pd.Series(weights).groupby([cells, people]).mean()
+    by_cell = by_pair.groupby(level=0)
+    assert_array_equal(counts, by_cell.size().reindex(range(5), fill_value=0))
+    assert_allclose(ours[0].sums, by_cell.sum().reindex(range(5), fill_value=0))
 
 
 def test_a_weighted_curve_is_the_weighted_share():

@@ -62,7 +62,7 @@ def run_calibrations(partition, groups, n_runs, copies=1):
         )
         rule = partition.fit(calibration).rule_
         read = np.zeros(len(PROBA), int) if partition.blind else groups
-        mask = rule.predict_masks([PROBA], read, LAC())[:, :, 0]
+        mask = rule.predict_masks([PROBA], read)[:, :, 0]
         decided = mask * (mask.sum(axis=1, keepdims=True) == 1.0).astype(float)
         counts = members.T @ decided
         errors.append(members.T @ (decided * (1 - TRUTH)) / np.maximum(counts, 1))
@@ -105,10 +105,18 @@ def test_thresholds_without_a_margin_break_the_caps(monkeypatch):
 def test_the_walk_stops_at_the_first_failure_and_never_goes_up():
     wrong = np.array([[0, 0, 9, 0], [0, 9, 0, 0]]) * 10.0
     tally = search.Tally(np.array([0.9, 0.8, 0.7, 0]), np.full((2, 4), 100.0), wrong)
-    walk = partial(search.walk_down, tally, cap=0.1, certainty=0.9)
+    walk = partial(
+        search.walk_down, tally, cap=0.1, certainty=0.9, is_tested=np.ones(2, bool)
+    )
     none = np.empty(0, dtype=int)
-    assert walk(np.array([0, 1]), blind=False, stand_ins=none).tolist() == [1, -1]
-    assert walk(np.array([0, 0]), blind=True, stand_ins=none).tolist() == [0, 0]
+    assert walk(np.array([0, 1]), blind=False, missing_value_groups=none).tolist() == [
+        1,
+        -1,
+    ]
+    assert walk(np.array([0, 0]), blind=True, missing_value_groups=none).tolist() == [
+        0,
+        0,
+    ]
 
 
 def test_the_rows_that_choose_the_start_are_not_tested():

@@ -279,7 +279,7 @@ def test_no_row_that_sets_a_threshold_shapes_the_offsets(guarantee, blind):
             proba, y, groups, *arguments, np.random.default_rng(1)
         )
         fitted = Recording(guarantee, blind=blind, intersect=False).fit(calibration)
-        return fitted.rule_.placement.transform.apply(1 - new, new, groups)
+        return fitted.rule_.scorer.transform.apply(1 - new, new, groups)
 
     new = draw(rng, 900)[0]
     before = z(proba, y)

@@ -47,7 +47,7 @@ def test_curves_agree_with_the_definition(tied, allow_empty):
     if not allow_empty:
         expected[np.arange(160), proba.argmax(axis=1)] = True
     assert fitted.target_size_ == pytest.approx([q])
-    masks = fitted.rule_.predict_masks([proba], groups, LAC())
+    masks = fitted.rule_.predict_masks([proba], groups)
     assert_array_equal(masks[:, :, 0], expected)
 
 

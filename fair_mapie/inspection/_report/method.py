@@ -37,8 +37,7 @@ def describe_method(estimator: Any, record: Record) -> Method:
     """Read the model, the method, the guarantee and the thresholds."""
     steps, classifier, _ = unwrap(estimator)
     predictor = get_predictor(classifier)
-    calibrated = predictor.calibrated
-    _check_same_labels(to_list(calibrated.classes), record)
+    _check_same_labels(to_list(predictor.models.classes), record)
 
     models = predictor.models.members
     facts = {}
@@ -47,11 +46,11 @@ def describe_method(estimator: Any, record: Record) -> Method:
     facts["Model"] = _one_line(models[0])
     if len(models) > 1:
         facts["Model"] += f", trained on each of {len(models)} folds"
-    if calibrated.recalibrations:
+    if predictor.recalibrations:
         facts["Model"] += ", with recalibrated probabilities"
 
     # The settings of the fit, and not those that the estimator may have got since.
-    settings = calibrated.settings
+    settings = predictor.settings
     facts["Method"] = _one_line(settings.partition)
     table = _in_order_of_labels(classifier.partition_.to_frame(), record.labels)
     if isinstance(settings.partition, DecideOrDefer):
@@ -63,7 +62,7 @@ def describe_method(estimator: Any, record: Record) -> Method:
         note = _ON_COVERAGE
         facts["Conformity score"] = _one_line(settings.score)
         facts["Confidence level"] = ", ".join(f"{v:g}" for v in settings.levels)
-    reads = "Yes" if calibrated.reads_groups else "No"
+    reads = "Yes" if predictor.reads_groups else "No"
     facts["The method reads a case's group"] = reads
     facts["Guarantee"] = classifier.partition_.guarantee_
     return Method(facts, note, _as_text(table))

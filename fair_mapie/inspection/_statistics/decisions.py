@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fair_mapie._inputs import Groups
-from fair_mapie._inputs.people import take_people
+from fair_mapie._inputs.people import take
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.inspection._statistics.breakdown import (
     BaseBreakdown,
@@ -166,7 +166,7 @@ class DecisionBreakdown(BaseBreakdown):
     @cached_property
     def _by_person(self) -> Cells:
         """Each person's decisions within a cell."""
-        people = take_people(self.rows.people, self.rows.decided.rows)
+        people = take(self.rows.people, self.rows.decided.rows)
         return find_people(people, self.cell_of_decision)
 
     def _rows_of_deciders(self, people: PeopleInCells, person_rows: Floats) -> Floats:

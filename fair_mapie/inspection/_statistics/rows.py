@@ -14,7 +14,7 @@ from fair_mapie._inputs import (
     is_lazy,
 )
 from fair_mapie._inputs.labels import describe_unknown, warn_of_new_labels
-from fair_mapie._inputs.people import count_people, read_people, take_people
+from fair_mapie._inputs.people import count_people, read_people, take
 from fair_mapie._inputs.weights import read_weights, relative_weights
 from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.inspection._statistics.unanswered import (
@@ -95,7 +95,7 @@ class AuditRows:
             outcomes = outcomes.take(kept)
             intersection = intersection.take(kept)
             control = None if control is None else control.take(kept)
-            people = take_people(people, kept)
+            people = take(people, kept)
             weights = weights[kept]
 
         check_missing(intersection, intersect, control)

@@ -9,7 +9,7 @@ from fair_mapie._core.bounds import Trials
 from fair_mapie._core.ranks import sort_into_spans
 from fair_mapie._core.transform import ROUNDING, Transform
 from fair_mapie._typing import Bools, Data, Floats, Ints
-from fair_mapie.conformity_scores._ranking import round_off_noise
+from fair_mapie.conformity_scores._places import round_off_noise
 
 # In simulations, a finer grid decided no more cases.
 _N_THRESHOLDS = 200

@@ -10,14 +10,14 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from fair_mapie._compat import Interval, StrOptions, check_parameters
-from fair_mapie._core.bounds import weightings
-from fair_mapie._core.calibration import Calibration, are_large_enough
+from fair_mapie._core.bounds import row_and_person_weights
+from fair_mapie._core.calibration import Calibration, groups_to_cover
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
 from fair_mapie._core.transform import ROUNDING, Transform
 from fair_mapie._inputs import row_blocks
 from fair_mapie._inputs.parameters import read_caps
-from fair_mapie._inputs.people import count_people, take_people
+from fair_mapie._inputs.people import count_people, take
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition, show_thresholds
 from fair_mapie.partitions._decide.advice import Blocked, warn_of_blocked
@@ -140,7 +140,7 @@ class DecideOrDefer(BasePartition):
         _check_not_recorded_by_outcome(calibration)
         self.max_error_ = self._read_caps()
         by_label = self._read_cases(calibration, rows)
-        n_planning = count_people(take_people(calibration.people, rows), len(rows))
+        n_planning = count_people(take(calibration.people, rows), len(rows))
         n_tested = calibration.n_people - n_planning
         scale = max(n_tested, 1) / max(n_planning, 1)
         self._plans = []
@@ -148,10 +148,10 @@ class DecideOrDefer(BasePartition):
             thresholds = cases.choose_thresholds()
             chances = log_chances(cases, thresholds, cap, self.certainty, scale)
             if self.blind:
-                # A stand-in that won't be tested mustn't move everyone's start.
+                # A missing value that won't be tested mustn't move everyone's start.
                 tally = cases.tally(thresholds, cap, self.certainty)
                 counts = scale * tally.decided[:, -1]
-                chances[~are_large_enough(counts, cap, calibration.stand_ins)] = 0
+                chances[~groups_to_cover(calibration, counts, cap)] = 0
             self._plans.append((thresholds, choose_starts(chances, self.blind)))
         return Confidence()
 
@@ -163,20 +163,28 @@ class DecideOrDefer(BasePartition):
         thresholds = np.full(shape, np.inf)
         counts, decided, wrong = np.zeros((3, *shape), dtype=np.intp)
         bounds = np.full(shape, np.nan)
-        stand_ins = calibration.stand_ins
+        missing_value_groups = calibration.missing_value_groups
         blocked = []
         for label, cases in enumerate(self._read_cases(calibration, rows)):
             candidates, starts = self._plans[label]
             cap = self.max_error_[label]
             tally = cases.tally(candidates, cap, self.certainty)
-            last = walk_down(tally, starts, cap, self.certainty, self.blind, stand_ins)
+            tested = groups_to_cover(calibration, tally.decided[:, -1], cap)
+            last = walk_down(
+                tally,
+                starts,
+                cap,
+                self.certainty,
+                self.blind,
+                tested,
+                missing_value_groups,
+            )
 
             trials = cases.trials(candidates)
             n_decided = trials.add_up()
             n_wrong = trials.add_up(cases.in_each_group(cases.is_wrong))
             # The lowest candidate is 0, which all rows reach.
             counts[:, label] = n_decided[:, -1]
-            tested = are_large_enough(tally.decided[:, -1], cap, stand_ins)
             is_blocked = last < 0
             groups = np.flatnonzero(~is_blocked)
             chosen = groups, last[groups]
@@ -243,14 +251,14 @@ class DecideOrDefer(BasePartition):
             **self._evidence,
         )
 
-    def _check_design(self, has_folds: bool, may_balance: bool) -> None:
+    def _check_design(self, has_folds: bool, weights_train: bool) -> None:
         if has_folds:
             raise ValueError(
                 "DecideOrDefer can't use several folds: its bound is for one model, on "
                 "rows that the model never saw. Leave cv out, and raise "
                 "conformalize_size if you need more calibration rows."
             )
-        if may_balance:
+        if weights_train:
             raise ValueError(
                 "DecideOrDefer can't tell whether weights that train the model stand "
                 "for a population or only balance classes, and its caps depend on "
@@ -278,8 +286,8 @@ class DecideOrDefer(BasePartition):
                 cells[part, attribute] = self.assign_cells(proba, own)[:, 0]
         groups, labels = np.divmod(cells, len(self.classes_))
         is_wrong = (top != calibration.y[rows]) | calibration.has_new_label(rows)
-        people = take_people(calibration.people, rows)
-        weights = weightings(calibration, rows)
+        people = take(calibration.people, rows)
+        weights = row_and_person_weights(calibration, rows)
         cases = Cases(confidence, is_wrong, groups, len(self.groups_), people, weights)
         return cases.by_label(labels[:, 0], len(self.classes_))
 
@@ -287,7 +295,7 @@ class DecideOrDefer(BasePartition):
 def _check_not_recorded_by_outcome(calibration: Calibration) -> None:
     """Refuse an attribute that only the rows of one true label have."""
     for groups in calibration.group_columns.T:
-        labels = calibration.y[~np.isin(groups, calibration.stand_ins)]
+        labels = calibration.y[~np.isin(groups, calibration.missing_value_groups)]
         if not len(labels) or labels.min() < labels.max():
             continue
         by_chance = np.mean(calibration.y == labels[0]) ** len(labels)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.stats import beta
 
-from fair_mapie._core.calibration import are_large_enough
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.partitions._decide.cases import Tally
 
@@ -19,23 +18,24 @@ def walk_down(
     cap: float,
     certainty: float,
     blind: bool,
-    stand_ins: Ints,
+    is_tested: Bools,
+    missing_value_groups: Ints,
 ) -> Ints:
     """Return the position of each group's last threshold that passed, or -1."""
     passes = _passes(tally, cap, certainty)
-    passes[~are_large_enough(tally.decided[:, -1], cap, stand_ins)] = True
+    passes[~is_tested] = True
     if blind:
         passes[:] = passes.all(axis=0)
     last = _last_unbroken(passes, starts)
-    if blind or not len(stand_ins):
+    if blind or not len(missing_value_groups):
         return last
 
     # Rows without the attribute must reach every group's threshold. So that is the
     # lowest at which they are tested.
-    strictest = np.delete(last, stand_ins).min()
-    own_starts = np.minimum(starts[stand_ins], max(strictest, 0))
-    own_last = _last_unbroken(passes[stand_ins], own_starts)
-    last[stand_ins] = np.minimum(own_last, strictest)
+    strictest = np.delete(last, missing_value_groups).min()
+    own_starts = np.minimum(starts[missing_value_groups], max(strictest, 0))
+    own_last = _last_unbroken(passes[missing_value_groups], own_starts)
+    last[missing_value_groups] = np.minimum(own_last, strictest)
     return last
 
 

@@ -1,6 +1,6 @@
 """Curves from scores to set sizes, and equal sizes by a curve for each group."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,8 @@ from scipy.special import expit, logit
 
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import sort_into_spans
-from fair_mapie._core.transform import ROUNDING, Transform
+from fair_mapie._core.transform import ROUNDING, Invertible
+from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._sampling import sample_by_group, score_rows
 
@@ -69,7 +70,7 @@ def _choose_knots(ordered: Floats) -> Floats:
     return knots if len(knots) else np.zeros(1)
 
 
-class SizeScale(Transform, ABC):
+class SizeScale(Invertible):
     """A transform under which one threshold gives all groups one mean set size."""
 
     # How much larger each group's mean size is on new rows than on the calibration
@@ -105,7 +106,7 @@ class SizeCurves(SizeScale):
         for span in spans:
             if span.start == span.stop:
                 span = slice(None, None, 1 + len(rows) // _BORROWED_ROWS)
-            weights = calibration.weights_of(rows[span])
+            weights = take(calibration.weights, rows[span])
             self._curves.append(Curve.of_shares(scores[span], weights))
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
@@ -118,7 +119,11 @@ class SizeCurves(SizeScale):
     def mean_sizes(self, z: Floats) -> Floats:
         return z
 
-    def to_scores(self, z: Floats) -> Floats:
-        """Return the largest scores within `z`, which has a row for each group."""
+    def invert(self, z: Floats, proba: Floats, groups: Ints) -> Floats:
         shares = (z + ROUNDING) / self._n_classes
-        return np.array(list(map(Curve.invert, self._curves, shares)))
+        shares = np.broadcast_to(shares, (len(z), len(groups), z.shape[2]))
+        scores = np.empty(shares.shape)
+        order, spans = sort_into_spans(groups, len(self._curves))
+        for curve, span in zip(self._curves, spans, strict=True):
+            scores[:, order[span]] = curve.invert(shares[:, order[span]])
+        return scores

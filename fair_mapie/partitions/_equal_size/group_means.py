@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from fair_mapie._core.calibration import Calibration
+from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
 
 
@@ -30,13 +31,13 @@ class GroupMeans:
         groups = calibration.group_columns[rows]
         n_rows, n_attributes = groups.shape
         n_groups = len(calibration.group_keys)
-        weights = calibration.weights_of(rows)
+        weights = take(calibration.weights, rows)
         if weights is None:
             weights = np.ones(n_rows)
         self.row_shares = weights / weights.sum()
         self._members = memberships(groups, n_groups, weights)
         totals = self._members @ np.ones(n_rows)
-        totals[calibration.stand_ins] = 0
+        totals[calibration.missing_value_groups] = 0
         self.present = np.flatnonzero(totals)
         self._totals = totals[self.present]
         # How many rows of equal weight each group is worth.

@@ -8,6 +8,7 @@ from scipy.special import expit, logit
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.transform import ROUNDING
 from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._equal_size.curves import Curve, SizeScale
 from fair_mapie.partitions._equal_size.features import KnownGroups, PredictedGroups
@@ -78,7 +79,7 @@ class SizeOffsets(SizeScale):
         # Where each level lies on z.
         self._anchors = thresholds.mean(axis=0)
         z = _warp(odds.T, thresholds, self._anchors)
-        self._z_curve = Curve.of_odds(z, calibration.weights_of(rows))
+        self._z_curve = Curve.of_odds(z, take(calibration.weights, rows))
 
         if blind:
             # The leave-one-out features show the sizes that new rows would get.
@@ -98,10 +99,12 @@ class SizeOffsets(SizeScale):
     def mean_sizes(self, z: Floats) -> Floats:
         return self._n_classes * expit(self._z_curve(z))
 
-    def to_scores(self, z: Floats, proba: Floats, groups: Ints) -> Floats:
-        """Return each row's largest scores within `z`, of shape (n or 1, n_levels)."""
+    def invert(self, z: Floats, proba: Floats, groups: Ints) -> Floats | None:
+        if z.shape[2] > 1:
+            return None
         learned = self._learned_thresholds(proba, groups)
-        return self._score_curve.invert(_warp(z + ROUNDING, self._anchors, learned))
+        odds = _warp(z[:, :, 0].T + ROUNDING, self._anchors, learned)
+        return self._score_curve.invert(odds).T[:, :, None]
 
     def _learned_thresholds(self, proba: Floats, groups: Ints) -> Floats:
         """Return each row's threshold at each level, in log-odds."""
@@ -132,13 +135,16 @@ class LabelShifts(SizeScale):
         self._learned = _keep_rising(np.transpose(by_level))
         self._anchors = self._learned.mean(axis=0)
         z = _warp(odds.T, self._learned, self._anchors).T
-        self._z_curve = Curve.of_odds(z, calibration.weights_of(rows))
+        self._z_curve = Curve.of_odds(z, take(calibration.weights, rows))
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
         return _warp(_odds_against(proba).T, self._learned, self._anchors).T
 
     def mean_sizes(self, z: Floats) -> Floats:
         return 2 * expit(self._z_curve(z))
+
+    def invert(self, z: Floats, proba: Floats, groups: Ints) -> None:
+        """Return None, since z doesn't depend on the score."""
 
     def to_scores(self, z: Floats) -> Floats:
         """Return each label's largest 1 - p within `z`, of shape (1, n_levels)."""

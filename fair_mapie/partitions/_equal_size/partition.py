@@ -7,18 +7,19 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from fair_mapie._compat import Interval, StrOptions, check_parameters
-from fair_mapie._core.calibration import Calibration
-from fair_mapie._core.placement import Placement
+from fair_mapie._core.calibration import Calibration, count_by_group, groups_to_cover
 from fair_mapie._core.ranks import (
     rows_for_steady_threshold,
     rows_needed,
     sort_into_spans,
 )
+from fair_mapie._core.scorer import CellScorer
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target
 from fair_mapie._inputs import row_blocks
+from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._base import BasePartition, overrides, show_thresholds
+from fair_mapie.partitions._base import BasePartition, show_thresholds
 from fair_mapie.partitions._budget import (
     MEAN_SIZE,
     Budget,
@@ -29,8 +30,8 @@ from fair_mapie.partitions._equal_size.curves import SizeCurves, SizeScale
 from fair_mapie.partitions._equal_size.offsets import LabelShifts, SizeOffsets
 from fair_mapie.partitions._equal_size.remaining_gap import check_remaining_gap
 from fair_mapie.partitions._equal_size.solver import Constraint
+from fair_mapie.partitions._messages import AT_THE_BOUND
 from fair_mapie.partitions._sampling import sample_at_random
-from fair_mapie.partitions._wording import AT_THE_BOUND
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "guarantee": [StrOptions({"per_group", "marginal"})],
@@ -214,6 +215,11 @@ class EqualSetSize(BasePartition):
     def _per_group(self) -> bool:
         return self.guarantee == "per_group"
 
+    @property
+    def _has_fixed_cells(self) -> bool:  # type: ignore[override]
+        # Only curves give sets that contain ByGroup's.
+        return isinstance(self._scale, SizeCurves)
+
     def _uses_curves(self, calibration: Calibration) -> bool:
         """Tell whether each group can have a threshold of its own that covers it."""
         return self._per_group and not self.blind and calibration.groups.ndim == 1
@@ -233,12 +239,12 @@ class EqualSetSize(BasePartition):
         """Return one for each distinct level, in rising order. A budget has one."""
         members = _members(calibration, rows) if self._per_group else {}
         if not self.blind:
-            for group in calibration.stand_ins:
+            for group in calibration.missing_value_groups:
                 members.pop(group, None)
         levels = np.unique(calibration.levels)
         if self.mean_size is not None:
             levels = levels[:1]
-        weights = calibration.weights_of(rows)
+        weights = take(calibration.weights, rows)
         return [Constraint(level, members, self.mean_size, weights) for level in levels]
 
     def _thresholds_as_scores(self, calibration: Calibration) -> Floats:
@@ -247,14 +253,19 @@ class EqualSetSize(BasePartition):
         if isinstance(self._scale, LabelShifts):
             return self._scale.to_scores(z.max(axis=0, keepdims=True))
         if isinstance(self._scale, SizeCurves):
-            return self._scale.to_scores(z)
+            groups: Ints = np.arange(len(z))
+            return self._scale.invert(z.T[:, :, None], calibration.proba, groups)[
+                :, :, 0
+            ].T
 
         assert isinstance(self._scale, SizeOffsets)
         by_row = np.empty((len(calibration.y), len(self.levels_)))
         for rows, proba in row_blocks(calibration.proba, checked=True):
             groups = calibration.groups[rows]
-            own = self.rule_.thresholds_for(proba, groups).max(axis=2).T
-            by_row[rows] = self._scale.to_scores(own, proba, groups)
+            own = self.rule_.thresholds_for(proba, groups).max(axis=2, keepdims=True)
+            scores = self._scale.invert(own, proba, groups)
+            assert scores is not None
+            by_row[rows] = scores[:, :, 0].T
         if self.blind:
             return np.tile(_median(by_row), (len(z), 1))
         # A group without rows has no median, unless its sets are full anyway.
@@ -278,30 +289,27 @@ class EqualSetSize(BasePartition):
         are_groups = self.get_cells() == self.groups_
         if self.blind:
             # No cell can get a size of its own, so even a tiny one sets everyone's.
-            return calibration.groups_to_cover(counts) if are_groups else cells
+            if not are_groups:
+                return cells
+            return cells[groups_to_cover(calibration, counts, 1 - self.levels_.max())]
         if are_groups:
             # Rows without an attribute get their own size if that is larger.
-            cells = np.delete(cells, calibration.stand_ins)
+            cells = np.delete(cells, calibration.missing_value_groups)
         enough = _rows_to_set_the_size(counts[cells].max(), self.levels_.max())
         return cells[counts[cells] >= enough]
 
     def _by_group(self, calibration: Calibration, rows: Ints) -> ScoreTable:
         """Tabulate the z of the true labels of `rows`, in their groups."""
         n_groups, name = len(self.groups_), type(self).__name__
-        placement = Placement(self._scale, _own_group, n_groups, self.blind, name)
-        return placement.tabulate(calibration, rows)
+        score, blind = calibration.score, self.blind
+        scorer = CellScorer(score, self._scale, _own_group, n_groups, blind, name)
+        return scorer.tabulate(calibration, rows)
 
     def _mean_sizes(self, thresholds: Floats) -> Floats:
         return np.where(thresholds < np.inf, self._scale.mean_sizes(thresholds), np.inf)
 
-    def _check_design(self, has_folds: bool, may_balance: bool) -> None:
+    def _check_design(self, has_folds: bool, weights_train: bool) -> None:
         check_no_folds(self.mean_size, has_folds)
-
-    def _is_proved_across_folds(self) -> bool:
-        # Only curves give sets that contain ByGroup's.
-        steps = ["assign_cells", "learn", "set_thresholds"]
-        is_changed = overrides(self, steps, since="_is_proved_across_folds")
-        return isinstance(self._scale, SizeCurves) and not is_changed
 
 
 def find_tiny_groups(calibration: Calibration, rows: Ints) -> tuple[Ints, Ints]:
@@ -310,7 +318,7 @@ def find_tiny_groups(calibration: Calibration, rows: Ints) -> tuple[Ints, Ints]:
     Nothing is learned from them, so that all of a tiny group's rows set its threshold.
     """
     enough = rows_for_steady_threshold(calibration.levels.max())
-    is_tiny = calibration.count_by_group(rows) < enough
+    is_tiny = count_by_group(calibration, rows) < enough
     in_tiny = is_tiny[calibration.group_columns[rows]].any(axis=1)
     return np.flatnonzero(is_tiny), rows[in_tiny]
 

@@ -4,8 +4,7 @@ import warnings
 
 import numpy as np
 
-from fair_mapie._core.calibration import Calibration, no_groups
-from fair_mapie._core.possibilities import take_possibilities
+from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import rows_for_steady_threshold
 from fair_mapie._core.rule import Rule
 from fair_mapie._inputs import describe_key
@@ -105,9 +104,8 @@ def _served_sets(rule: Rule, calibration: Calibration, rows: Ints) -> Bools:
     probas = [read_rows(calibration.proba, rows)] * n_models
     if calibration.proba_by_fold is not None:
         probas = calibration.proba_by_fold(rows)
-    groups = no_groups(len(rows)) if rule.placement.blind else calibration.groups[rows]
-    possibilities = take_possibilities(calibration.possibilities, rows)
-    return rule.predict_masks(probas, groups, calibration.score, possibilities)
+    candidates = calibration.candidates and calibration.candidates.take(rows)
+    return rule.predict_masks(probas, calibration.groups[rows], candidates)
 
 
 def _stays(

@@ -9,7 +9,7 @@ from sklearn.utils import check_scalar
 from fair_mapie._inputs import check_real, count_labels
 from fair_mapie._typing import Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores._base import temper
-from fair_mapie.conformity_scores._ranking import (
+from fair_mapie.conformity_scores._places import (
     RandomizedScore,
     round_off_noise,
     running_sum,

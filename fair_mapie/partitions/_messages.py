@@ -17,61 +17,57 @@ from fair_mapie.exceptions import SizeCapWarning, SmallCellWarning, UnevenRowsWa
 AT_THE_BOUND = "overall, not at the level but at coverage_bound_, with 95% confidence"
 
 
-def qualify_guarantee(where: str, calibration: Calibration, counts: Ints | None) -> str:
-    """Add to `where` what the guarantee rests on, and what of it is proved.
-
-    `counts` are those of the cells, or None if nothing is proved for several folds.
-    """
+def describe_design(where: str, calibration: Calibration) -> str:
+    """Add to `where` whom the guarantee is for."""
     text = where
     if calibration.people is not None:
         text += ", for new people, each counting once"
-    if len(calibration.readings) > 1:
+    if len(calibration.weightings) > 1:
         text += ", for rows like these and, approximately, for the weights' population"
     elif calibration.weights is not None:
         text += ", approximately, for the weights' population"
-    if len(calibration.stand_ins) and not where.startswith("overall"):
+    if len(calibration.missing_value_groups) and not where.startswith("overall"):
         text += ", among those who answered"
     if calibration.is_new is not None:
         text += ", as far as new labels allow"
-    text += calibration.condition
-    if calibration.folds is None:
-        return text
-    if counts is None:
-        return f"{text}: about the level in practice, but nothing is proved"
+    return text
+
+
+def describe_folds(calibration: Calibration, table: ScoreTable, is_proved: bool) -> str:
+    """Give the lowest coverage of any cell that Vovk and Wang (2020) allow."""
+    if not is_proved or calibration.folds is None:
+        return ": about the level in practice, but nothing is proved"
     n_folds = calibration.folds.max() + 1
-    bounds = [_bound_with_folds(counts, n_folds, level) for level in calibration.levels]
-    worst = ", ".join(f"{floor(100 * bound) / 100:g}" for bound in bounds)
-    return f"{text}: about the level in practice, and {worst} at worst"
-
-
-def _bound_with_folds(counts: Ints, n_folds: int, level: float) -> float:
-    """Return the lowest coverage of any cell that Vovk and Wang (2020) allow."""
-    # A cell without a threshold is always covered.
-    n = counts[counts >= rows_needed(level)]
-    misses = 2 * (n_folds - 1 + (n + 1) * (1 - level)) / (n + n_folds)
-    return max(0, min(level, 1 - misses.max(initial=0)))
+    bounds = []
+    for level in calibration.levels:
+        # A cell without a threshold is always covered.
+        n = table.effective_counts[table.effective_counts >= rows_needed(level)]
+        misses = 2 * (n_folds - 1 + (n + 1) * (1 - level)) / (n + n_folds)
+        bound = np.clip(1 - misses.max(initial=0), 0, level)
+        bounds.append(f"{floor(100 * bound) / 100:g}")
+    return f": about the level in practice, and {', '.join(bounds)} at worst"
 
 
 def warn_of_small_cells(
     rule: Rule, cells: list[Any], counts: Ints, calibration: Calibration
 ) -> None:
     """Name the cells that have no finite threshold for want of rows."""
+    unbounded = np.isposinf(rule.target.thresholds).any(axis=1)
     level = calibration.levels.max()
     needed = rows_needed(level)
-    unbounded = np.isposinf(rule.target.thresholds).any(axis=1)
     target = rule.target
     if target.cells is None or target.counts is None:
         small = _find_small(cells, unbounded & (counts < needed))
     else:
         # Its thresholds are for other cells. Name those only if no group is the cause.
-        small = _find_small(cells, unbounded.any() & (counts < needed))
+        small = _find_small(cells, counts < needed)
         if not small:
             cells, counts = target.cells, target.counts
             small = _find_small(cells, unbounded & (counts < needed))
     if not small:
         return
     unit = "rows" if calibration.people is None else "people"
-    if rule.placement.blind:
+    if rule.scorer.blind:
         effect = "everyone's set is full, since a blind rule can't tell them apart"
     else:
         effect = "all their labels are always in the set"
@@ -80,10 +76,10 @@ def warn_of_small_cells(
         notes += " Someone whose rows lie mostly in other cells counts for less."
     if calibration.weights is not None:
         notes += f" With unequal weights, {unit} count for less."
-    if calibration.possibilities is not None:
+    if calibration.candidates is not None:
         effect += ", as for rows that lack an attribute and so could be there"
     warnings.warn(
-        f"{rule.placement.name} needs {needed} {unit} in a cell to set a threshold at "
+        f"{rule.scorer.name} needs {needed} {unit} in a cell to set a threshold at "
         f"confidence level {level}. The cell(s) {preview(cells[i] for i in small)} "
         f"have {preview(counts[small])}, so {effect}.{notes} Add calibration "
         f"{unit}, set cv=5 so that all of them calibrate, or choose coarser cells.",
@@ -93,38 +89,36 @@ def warn_of_small_cells(
 
 
 def _find_small(cells: list[Any], has_too_few: Bools) -> list[int]:
-    """Leave out the stand-ins: one with too few rows has no say, and fills no set."""
+    """Leave out those for a missing value: with too few rows, they fill no set."""
     too_few = np.flatnonzero(has_too_few).tolist()
-    return [cell for cell in too_few if not _is_stand_in(cells[cell])]
+    return [cell for cell in too_few if not _is_missing_value(cells[cell])]
 
 
-def _is_stand_in(cell: Any) -> bool:
+def _is_missing_value(cell: Any) -> bool:
     """Tell whether a cell is named for a missing value."""
     if isinstance(cell, tuple):
-        return any(map(_is_stand_in, cell))
+        return any(map(_is_missing_value, cell))
     return cell is None
 
 
 def warn_of_uneven_rows(
     table: ScoreTable, cells: list[Any], calibration: Calibration
 ) -> None:
-    """Name the cells where so few people carry the rows that rows may be missed."""
-    if calibration.people is None:
-        return
+    """Name the cells where so few people have the rows that rows may be missed."""
     level = calibration.levels.max()
-    carriers = table.carriers
+    even_counts = table.even_counts
     # The rank rule leaves room for one new person among all, but the rows would need
-    # room for one among the carriers. This is about what they lose by it.
-    shortfall = level / (carriers + 1) - level / (table.counts + 1)
+    # room for one among Kish's count of them. This is about what they lose by it.
+    shortfall = level / (even_counts + 1) - level / (table.counts + 1)
     matters = shortfall > (1 - level) / 5
-    uneven = np.flatnonzero(matters & (carriers < table.counts / 2))
+    uneven = np.flatnonzero(matters & (even_counts < table.counts / 2))
     if not len(uneven):
         return
     worst = uneven[shortfall[uneven].argmax()]
     warnings.warn(
         "A few people have most of the calibration rows in the cell(s) "
         f"{preview(cells[i] for i in uneven)}. At worst, {table.counts[worst]} people "
-        f"weigh like {carriers[worst]:.0f}. New people are covered, but the average "
+        f"weigh like {even_counts[worst]:.0f}. New people are covered, but the average "
         "row, which is what the metrics count, may be covered far less. Add people, or "
         "keep a similar number of rows for each.",
         UnevenRowsWarning,

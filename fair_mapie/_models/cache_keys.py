@@ -1,8 +1,10 @@
-"""Whether a model's parameters and its libraries' versions say all that it will do."""
+"""Keys for the cache, which must change with anything that could change a result."""
 
+import hashlib
 import io
 import pickle
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import joblib
@@ -27,14 +29,20 @@ LIBRARIES = {
 }
 
 
+def digest(*data: object) -> str:
+    """Hash the pickle. On columns of text, this is far faster than `joblib.hash`."""
+    sha = hashlib.sha256()
+    # The pickle goes straight into the hash, so that a large table isn't copied.
+    pickle.dump(data, SimpleNamespace(write=sha.update), protocol=4)
+    return sha.hexdigest()
+
+
 def hash_settings(model: Any, fit_params: dict[str, Any]) -> str | None:
     """Hash all that decides a fit besides the data, or return None if nothing can."""
     unfitted = clone(model)
     packages = _find_packages([unfitted, fit_params])
     if packages is None or not packages <= LIBRARIES or _reads_files(model):
         return None
-    # Our own version decides what an entry holds.
-    packages.add("fair_mapie")
     versions = {
         name: getattr(sys.modules[name], "__version__", sys.version)
         for name in packages
