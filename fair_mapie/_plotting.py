@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 # The palette of Okabe and Ito. Colour never carries meaning without a marker or text.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">")
+# The inches of a line of text.
+LINE_HEIGHT = 0.17
 _MAX_NAME = 160
 # Unicode's categories of control characters, surrogates and unassigned code points.
 _UNPRINTABLE = ("Cc", "Cs", "Cn")
@@ -44,10 +46,34 @@ def get_axes_pair(ax: Sequence[Axes] | None, figsize: tuple[float, float]) -> An
 
         _, axes = plt.subplots(1, 2, figsize=figsize, layout="constrained", sharey=True)
         return axes
-    axes = np.array(ax)
-    if axes.size != 2:
-        raise ValueError(f"ax must hold two axes, one for each panel; got {axes.size}.")
-    return axes.ravel()
+    return check_axes(ax, 2)
+
+
+def check_axes(ax: Sequence[Axes], n_panels: int) -> Any:
+    """Return the user's axes as an array, with one for each panel."""
+    axes = np.array(ax).ravel()
+    if len(axes) != n_panels:
+        raise ValueError(
+            f"ax must hold {n_panels} axes, one for each panel; got {len(axes)}."
+        )
+    return axes
+
+
+def count_lines(text: str) -> int:
+    """Return the number of lines in a wrapped name."""
+    return text.count("\n") + 1
+
+
+def legend_height(names: Sequence[str]) -> float:
+    """Return the inches that a legend of these names needs."""
+    return sum(0.08 + LINE_HEIGHT * count_lines(name) for name in names)
+
+
+def name_overlay(name: str | None, n_earlier: int) -> str:
+    """Return what tells a Display's legend entries from those of the earlier ones."""
+    if name:
+        return f" ({plain_text(name)})"
+    return f" (sets {n_earlier + 1})" if n_earlier > 0 else ""
 
 
 def printable(name: object) -> str:

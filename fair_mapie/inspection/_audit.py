@@ -10,28 +10,15 @@ import pandas as pd
 
 from fair_mapie._inputs import preview
 from fair_mapie._typing import Data
-from fair_mapie.inspection._report.page import as_page
-from fair_mapie.inspection._report.reading import write_reading
-from fair_mapie.inspection._report.record import Record
-from fair_mapie.inspection._report.rendering import as_fragment, as_text
-from fair_mapie.inspection._report.tables import main_tables
-from fair_mapie.inspection._statistics.breakdown import Breakdown
-from fair_mapie.inspection._statistics.checks import Checker, Verdict
-from fair_mapie.inspection._statistics.decisions import DecisionBreakdown
-from fair_mapie.inspection._statistics.gaps import Breakdowns, find_gaps
-from fair_mapie.inspection._statistics.rows import (
-    DECISION_LEVEL,
-    LABEL_LEVEL,
-    AuditRows,
-)
-from fair_mapie.inspection._statistics.tables import (
-    GapTables,
-    tabulate,
-    tabulate_checks,
-    tabulate_decisions,
-    tabulate_sizes,
-)
-from fair_mapie.inspection._statistics.targets import read_targets
+from fair_mapie.inspection import _tables as tables
+from fair_mapie.inspection._estimates import estimate_all
+from fair_mapie.inspection._gaps import find_gaps
+from fair_mapie.inspection._page import Record, as_page, record_audit
+from fair_mapie.inspection._reading import Reader
+from fair_mapie.inspection._rendering import as_fragment, as_text, main_tables
+from fair_mapie.inspection._rows import AuditRows
+from fair_mapie.inspection._targets import Checker, Verdict, read_targets
+from fair_mapie.inspection._wording import Wording
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +28,8 @@ class Audit:
     Attributes
     ----------
     reading : list of str
-        The findings in sentences, with what matters most first.
+        The findings in sentences: the targets, then the gaps that chance can't explain,
+        the largest first, and then what the rows leave open.
     by_group : DataFrame
         A row for each group. The columns are ``count``, ``people`` (given `groups`),
         ``effective_count`` (Kish's, given unequal weights), ``coverage``,
@@ -136,7 +124,7 @@ class Audit:
 
         It opens with the verdict and the targets, and says what was audited and when.
         The findings, plots and tables follow. Of many groups or labels, it shows those
-        that stand out most.
+        that fare worst.
 
         Parameters
         ----------
@@ -193,7 +181,8 @@ def audit(
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
         From 2 to 1,000 groups. A row with a missing value counts among all rows, and
         for the attributes that it has. For the others it is shown as ``"(missing)"``,
-        outside the gaps and the groups' targets.
+        outside the gaps and the groups' targets. While an attribute is recorded for one
+        true label only, no target that needs `y_true` is met.
     labels : array-like of shape (n_classes,), default=None
         The label of each column: the estimator's `classes_`. Tables and plots keep this
         order, unless `y_true` is an ordered categorical, whose order they then take.
@@ -202,11 +191,13 @@ def audit(
         audited apart, and a gap is the largest of theirs.
     control_features : array-like of shape (n_samples,) or (n_samples, n_columns)
         As in Fairlearn: groups are compared only among rows that agree in these. A row
-        that lacks one is in no gap, but counts for its whole group's targets.
+        that lacks one is in no gap, but counts for its whole group's targets. While a
+        group is alone in a stratum, no `max_gap` or `min_ratio` is met.
     groups : array-like of shape (n_samples,), default=None
         The person, or other unit, behind each row, so that intervals count people.
         A survey's clusters (its primary sampling units) go here, each with an ID that
-        no other stratum uses. None takes the rows as independent.
+        no other stratum uses. With ten or fewer, a sample may lack a whole kind of
+        cluster, which no interval allows for. None takes the rows as independent.
     sample_weight : array-like of shape (n_samples,), default=None
         Survey weights: for how many people each row stands. Only their ratios matter,
         so they are not counts of repeated rows. Shares and means are weighted, and
@@ -242,8 +233,8 @@ def audit(
     >>> result.passed
     False
     >>> print(result.reading[1])
-    Among cases with the true label "yes", the set leaves out the true label 100.0% of
-    the time for "F", against 0.0% for "M". Allowing for chance, the gap is at least...
+    Among cases with the true label "yes", the set holds the true label 0.0% of the time
+    for "F", against 100.0% for "M" (a gap of at least ... points, allowing for chance).
     """
     rows = AuditRows.read(
         y_true,
@@ -257,36 +248,34 @@ def audit(
     )
     targets = read_targets(rows, confidence_level, max_gap, max_error, min_ratio)
 
-    everyone = Breakdown.of_everyone(rows)
-    by_group = Breakdown.of_attributes(rows)
-    by_label = Breakdown.of_attributes(rows, by_label=True) if rows.has_truth else []
-    by_decision = [DecisionBreakdown(breakdown) for breakdown in by_group]
-    breakdowns: Breakdowns = {
-        None: by_group,
-        LABEL_LEVEL: by_label,
-        DECISION_LEVEL: by_decision,
-    }
-    gaps = find_gaps(breakdowns, rows.has_truth)
+    estimates = estimate_all(rows)
+    gaps = find_gaps(estimates, rows.has_truth)
     # Every cell has a mean size, so without this gap no two groups can be compared.
     if not gaps["set_size"]:
         raise ValueError(_why_no_gap(rows))
 
-    checks = Checker(rows, everyone, by_group, gaps, targets).check_all()
-    overall = tabulate([everyone]).iloc[0]
-    reading = write_reading(everyone, overall, by_group, gaps, checks)
-    gap_tables = GapTables(breakdowns)
-    several_attributes = len(rows.attributes) > 1
+    checker = Checker(rows, estimates, gaps, targets)
+    targets = [checker.check(target) for target in targets]
+    overall = tables.tabulate(rows, estimates, overall=True).iloc[0]
+    reader = Reader(rows, Wording(rows), estimates, overall)
+
+    by_group = tables.tabulate(rows, estimates)
+    by_label = gaps_by_attribute = None
+    if rows.has_truth:
+        by_label = tables.tabulate(rows, estimates, tables.LABEL_LEVEL)
+    if len(rows.attributes) > 1:
+        gaps_by_attribute = tables.tabulate_each_gap(rows, gaps)
     return Audit(
-        reading=reading.sentences,
-        by_group=tabulate(by_group),
-        by_label=tabulate(by_label) if rows.has_truth else None,
-        by_decision=tabulate_decisions(by_decision),
+        reading=reader.read(gaps, targets),
+        by_group=by_group,
+        by_label=by_label,
+        by_decision=tables.tabulate(rows, estimates, tables.DECISION_LEVEL),
         overall=overall,
-        gaps=gap_tables.overall(gaps),
-        gaps_by_attribute=gap_tables.by_attribute(gaps) if several_attributes else None,
-        size_counts=tabulate_sizes(by_group),
-        targets=tabulate_checks(checks, rows.labels),
-        _record=Record.of(rows, reading),
+        gaps=tables.tabulate_gaps(rows, gaps),
+        gaps_by_attribute=gaps_by_attribute,
+        size_counts=tables.tabulate_sizes(rows, by_group.index),
+        targets=tables.tabulate_targets(rows, targets),
+        _record=record_audit(rows, overall),
     )
 
 

@@ -1,7 +1,7 @@
 """How often the audit's intervals hold, raise a false alarm, and find a gap.
 
-Also how often the verdict on a cap or a ratio is wrong, and how weighted intervals
-fare.
+Also how often the verdict on a cap or a ratio is wrong, and how intervals fare with
+weights and with a survey's clusters.
 
 Run with ``python -m tests.benchmarks.bench_audit``.
 """
@@ -11,7 +11,7 @@ from itertools import product
 import pandas as pd
 
 from tests.inspection.simulation import Population
-from tests.inspection.survey import Survey
+from tests.inspection.survey import Clusters, Survey
 
 N_RUNS = 400
 COUNTS = [[30, 30], [30, 3000], [3000, 3000], [30, 100, 300, 1000, 3000]]
@@ -76,6 +76,14 @@ def surveys():
         }
 
 
+def clusters():
+    for n_clusters, correlation, spread, shared in product(
+        [10, 30], [0.001, 0.02, 0.2], [0, 0.8], [True, False]
+    ):
+        design = Clusters(n_clusters, 200, correlation, spread, shared)
+        yield {**vars(design), **design.simulate(N_RUNS).mean()}
+
+
 if __name__ == "__main__":
-    for rows in (power(), validity(), verdicts(), surveys()):
+    for rows in (power(), validity(), verdicts(), surveys(), clusters()):
         print(pd.DataFrame(rows).to_string(index=False), flush=True)

@@ -90,3 +90,58 @@ def _kish_holds(coverage, n_rows):
     low = stats.beta.ppf(0.025, hits, n_rows - hits + 1)
     high = stats.beta.ppf(0.975, hits + 1, n_rows - hits)
     return not (low > TRUTH["coverage"] or high < TRUTH["coverage"])
+
+
+@dataclass
+class Clusters:
+    """A survey's clusters, of log-normal sizes, each with a coverage of its own.
+
+    Those are beta-distributed about 0.9, with the given intra-cluster correlation. Two
+    groups share every cluster, or else have half of the clusters each.
+    """
+
+    n_clusters: int
+    mean_size: int
+    correlation: float
+    spread: float = 0
+    shared: bool = True
+
+    def simulate(self, n_runs):
+        """Return, for each run, whether the overall interval holds, and more."""
+        rng = np.random.default_rng(0)
+        return pd.DataFrame(self._run(rng) for _ in range(n_runs))
+
+    def _run(self, rng):
+        factors = rng.lognormal(-(self.spread**2) / 2, self.spread, self.n_clusters)
+        sizes = np.ceil(self.mean_size * factors).astype(int)
+        clusters = np.repeat(np.arange(self.n_clusters), sizes)
+        concentration = 1 / self.correlation - 1
+        chances = rng.beta(0.9 * concentration, 0.1 * concentration, self.n_clusters)
+        hits = rng.random(len(clusters)) < chances[clusters]
+        result = audit(
+            hits,
+            np.tile([False, True], (len(hits), 1)),
+            labels=[False, True],
+            sensitive_features=(np.arange(len(hits)) if self.shared else clusters) % 2,
+            groups=clusters,
+            confidence_level=0.85,
+        )
+        low, high = result.overall[["coverage_ci_low", "coverage_ci_high"]]
+        return {
+            "holds": low <= 0.9 <= high,
+            "no false gap": not (result.gaps["ci_low"] > 0).any(),
+            "0.85 is met": result.passed,
+            "width": high - low,
+            "Korn and Graubard's width": _korn_and_graubards_width(hits, clusters),
+        }
+
+
+def _korn_and_graubards_width(hits, clusters):
+    share, n_rows = hits.mean(), len(hits)
+    residuals = np.bincount(clusters, hits - share)
+    variance = len(residuals) * residuals.var(ddof=1) / n_rows**2
+    t_ratio = stats.t.ppf(0.025, n_rows - 1) / stats.t.ppf(0.025, len(residuals) - 1)
+    n = min(share * (1 - share) / variance * t_ratio**2, n_rows) if variance else n_rows
+    x = share * n
+    high = stats.beta.ppf(0.975, x + 1, n - x) if x < n else 1
+    return high - stats.beta.ppf(0.025, x, n - x + 1)

@@ -139,7 +139,7 @@ def test_one_row_and_constant_sizes_prove_nothing():
     ("groups", "verdict", "words"),
     [
         ({"a": (950, 1000), "b": (940, 1000)}, "met", "Target met"),
-        ({"a": (950, 1000), "b": (46, 50)}, "undecided", 'too few rows.*"b"'),
+        ({"a": (950, 1000), "b": (46, 50)}, "undecided", 'rows to tell.*"b"'),
         ({"a": (9500, 10_000), "b": (80, 100)}, "missed", '^Target missed.*"b"'),
         ({"a": (790, 1000), "b": (790, 1000)}, "missed", "^Target missed.*79.0%"),
         # Among fifty groups, one is this low by chance.
@@ -177,7 +177,30 @@ def test_the_verdict_on_gaps():
     assert result.targets.verdict.to_dict() == {"set_size": "met", "coverage": "missed"}
     assert pickle.loads(pickle.dumps(result)).passed is False
     assert result.reading[0].startswith("Target missed: the gap in coverage")
-    assert sum("leaves out" in line for line in result.reading) == 1
+    assert '80.0% of the time for "b", against 95.0% for "a"' in result.reading[0]
+
+
+@pytest.mark.parametrize("target", [{"max_gap": 0.5}, {"min_ratio": {"coverage": 0.8}}])
+def test_a_group_that_is_alone_in_its_stratum_leaves_a_gap_undecided(target):
+    groups = np.repeat(["a", "b", "c"], 2000)
+    mask = (np.arange(5) == 0) | (groups == "c")[:, None]
+    params = {"labels": range(5), "sensitive_features": groups, **target}
+    control = {"loan": np.where(groups == "c", "farm", "home")}
+    result = audit([0] * 6000, mask, control_features=control, **params)
+    assert result.verdict == "undecided"
+    assert result.targets["group"].item() == ("farm", "c")
+    assert 'those of "c" with loan "farm"' in result.reading[0]
+    without_c = params | {"sensitive_features": groups[:4000]}
+    shared = audit([0] * 4000, mask[:4000], control_features=[1] * 4000, **without_c)
+    assert shared.verdict == "met"
+
+
+def test_other_groups_can_miss_a_target_beside_one_that_is_alone():
+    rows = hits_of(a=(950, 1000), b=(700, 1000), c=(950, 1000))
+    control = rows["sensitive_features"] == "c"
+    result = audit(**rows, control_features=control, max_gap={"coverage": 0.05})
+    assert result.verdict == "missed"
+    assert 'No other group has cases like those of "c"' in " ".join(result.reading)
 
 
 def test_the_level_is_asked_of_whole_groups():

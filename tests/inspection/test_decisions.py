@@ -99,19 +99,19 @@ def test_unnamed_columns_are_not_taken_for_labels():
 @pytest.mark.parametrize(
     ("b", "verdict", "words"),
     [
-        ((0, 990, 10, 990, 10), "met", 'closest call is "a".*2.0% of 1,000'),
-        ((0, 990, 10, 160, 40), "missed", '"yes".*"b" it is wrong in 20.0% of 200'),
-        ((0, 990, 10, 10, 0), "undecided", 'For "b", the decision "yes" was made 10'),
+        ((0, 990, 10, 990, 10), "met", 'closest call.*2.0% of the time for "a"'),
+        ((0, 990, 10, 160, 40), "missed", '"yes" is wrong 20.0% of the time for "b"'),
+        ((0, 990, 10, 10, 0), "undecided", '"yes" is wrong 0.0% of the time for "b"'),
         # What seems to be over the cap is named before what has hardly any rows.
-        ((0, 940, 60, 1, 0), "undecided", 'For "b", the decision "no" was made 1,000'),
-        ((0, 990, 10, 0, 0), "met", "never gets a decision"),
-        ((0, 200, 0, 0, 0), "undecided", '"yes" was never made, which may be chance'),
+        ((0, 940, 60, 1, 0), "undecided", '"no" is wrong 6.0% of the time for "b"'),
+        ((0, 990, 10, 0, 0), "met", "^Target met"),
+        ((0, 200, 0, 0, 0), "undecided", '"b" never gets "yes"'),
     ],
 )
 def test_the_verdict_on_a_cap(b, verdict, words):
     result = audit(**lender(a=(0, 980, 20, 990, 10), b=b), max_error=0.05)
     assert (result.verdict, result.passed) == (verdict, verdict == "met")
-    assert re.search(words, " ".join(result.reading))
+    assert re.search(words, result.reading[0])
 
 
 @pytest.mark.parametrize(
@@ -136,8 +136,8 @@ def test_a_cap_holds_for_all_rows_too():
 def test_a_rule_that_decides_nothing_is_not_praised():
     rows = lender(a=(2000, 0, 0, 0, 0), b=(2000, 0, 0, 0, 0))
     reading = audit(**rows, max_error=0.05).reading
-    assert reading[0].startswith("100.0% of the sets hold every label")
-    assert reading[1].startswith("No such decision is made in any row")
+    assert "no such decision is made in any row" in reading[0]
+    assert reading[1].startswith("100.0% of the sets hold every label")
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_a_target_for_a_decision_that_nobody_gets_doesnt_pass(target):
     assert (result.verdict, result.passed) == ("undecided", False)
 
 
-def test_each_label_has_its_own_cap_and_the_worst_miss_comes_first():
+def test_each_label_has_its_own_cap():
     rows = lender(a=(0, 900, 100, 400, 600), b=(0, 900, 100, 400, 600))
     assert audit(**rows, max_error={"no": 0.15}).passed
     result = audit(**rows, max_error={"yes": 0.1, "no": 0.05})
@@ -161,8 +161,10 @@ def test_each_label_has_its_own_cap_and_the_worst_miss_comes_first():
         "max_error[no]": 0.1,
         "max_error[yes]": 0.6,
     }
-    assert result.reading[0].startswith('Target missed: the decision "yes"')
-    assert result.reading[1].startswith('Target missed: the decision "no"')
+    for sentence, label in zip(result.reading, ["no", "yes"], strict=False):
+        assert sentence.startswith(
+            f'Target missed: the error of the decision "{label}"'
+        )
 
 
 @pytest.mark.parametrize(
@@ -197,7 +199,7 @@ def test_the_four_fifths_rule_needs_no_outcomes_and_keeps_attributes_apart():
     )
     target = result.targets.loc["decision_rate_ratio"]
     assert (target.label, target.group) == ("yes", ("sex", "b"))
-    assert '"yes" is 10.0% for sex "b", against 20.0% for sex "a"' in result.reading[0]
+    assert '"yes" 10.0% of the time for sex "b", against 20.0%' in result.reading[0]
 
 
 @pytest.mark.parametrize(
@@ -270,29 +272,19 @@ def test_ordered_labels_keep_their_order(source):
 def test_a_mostly_wrong_decision_leads_the_reading_though_no_group_differs():
     counts = (0, 985, 15, 95, 155)
     reading = audit(**lender(a=counts, b=counts)).reading
-    assert '"yes" is wrong 62.0% of the 500 times' in reading[0]
-    assert '13.6% of those are wrong: 1.5% for "no" and 62.0%' in " ".join(reading)
+    assert '"yes" is wrong 62.0% of the time, against 13.6%' in reading[0]
 
 
 def test_errors_come_before_a_rate_that_mirrors_the_true_labels():
     reading = audit(
         **lender(a=(0, 8000, 0, 2000, 0), b=(0, 4500, 500, 5000, 0))
     ).reading
-    first_rate = next(i for i, line in enumerate(reading) if "decision is" in line)
+    first_rate = next(i for i, line in enumerate(reading) if 'decision is "' in line)
     assert any('"no" is wrong 10.0%' in line for line in reading[:first_rate])
-    assert reading[first_rate].endswith("true label of 45.0% and 80.0% of them.")
+    assert reading[first_rate].endswith("their true labels may differ too.")
 
 
-def test_a_negligible_gap_comes_after_the_summary_and_says_so():
-    a, b = (30_000, 35_000, 0, 35_000, 0), (31_000, 34_500, 0, 34_500, 0)
-    result = audit(**lender(a=a, b=b))
-    assert result.gaps.ci_low["set_size"] > 0
-    assert result.reading[0].startswith("Over all 200,000 rows")
-    assert "real but negligible: at most 1." in result.reading[1]
-
-
-def test_ten_times_the_errors_is_not_negligible_however_rare():
+def test_ten_times_the_errors_is_a_finding_however_rare():
     result = audit(**lender(a=(0, 4995, 5, 4995, 5), b=(0, 4950, 50, 4950, 50)))
     assert result.gaps.ci_high["singleton_error"] < 0.02
-    assert "Allowing for chance" in result.reading[0]
-    assert "negligible" not in " ".join(result.reading)
+    assert 'is wrong 1.0% of the time for "b", against 0.1%' in " ".join(result.reading)

@@ -7,6 +7,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from fair_mapie import FairConformalClassifier
 from fair_mapie.inspection import (
+    DeferralDisplay,
     GapDecompositionDisplay,
     GroupMetricsDisplay,
     LabelMetricsDisplay,
@@ -16,6 +17,7 @@ from fair_mapie.inspection import (
 )
 from fair_mapie.metrics import set_size_difference
 from fair_mapie.model_selection import fairness_scorers
+from tests.helpers import draw
 
 NAMES = np.array(
     [rf"Group {i} with $\no{{maths$ and a name that goes on and on" for i in range(10)]
@@ -48,7 +50,7 @@ def test_group_metrics(table, clf):
     assert_rows_are_legible(display.ax_[0])
     figure, axes = plt.subplots(2)
     assert display.plot(axes).figure_ is figure
-    with pytest.raises(ValueError, match="two axes"):
+    with pytest.raises(ValueError, match="2 axes"):
         display.plot(axes[0])
 
 
@@ -77,6 +79,56 @@ def test_size_distribution(table, clf):
         heights / heights.sum(), np.bincount(sizes[:, 3], minlength=5) / 150
     )
     assert_rows_are_legible(display.ax_)
+
+
+@pytest.mark.parametrize(("params", "n_shown"), [({}, 12), ({"max_labels": None}, 40)])
+def test_of_many_labels_the_least_covered_are_drawn(params, n_shown):
+    y = np.arange(8000) % 40
+    groups = np.arange(8000) // 4000
+    # One group is missed in the odd labels from 17 on.
+    is_missed = (groups == 1) & (y % 2 == 1) & (y > 16)
+    mask = np.eye(40, dtype=bool)[(y + is_missed) % 40]
+    display = LabelMetricsDisplay.from_predictions(
+        y, mask, sensitive_features=groups, **params
+    )
+    display.figure_.canvas.draw()
+    shown = [int(text.get_text()) for text in display.ax_[0].get_yticklabels()]
+    assert len(shown) == n_shown
+    assert set(shown) >= set(range(17, 40, 2))
+    assert ("12 least covered of 40" in display.ax_[0].get_ylabel()) == (n_shown == 12)
+    assert len(display.by_label) == 80
+
+
+@pytest.mark.parametrize("name", [None, "after"])
+@pytest.mark.parametrize(
+    ("display", "n_series"),
+    [
+        (GroupMetricsDisplay, 1),
+        (SetSizeDistributionDisplay, 1),
+        (LabelMetricsDisplay, 2),
+        (DeferralDisplay, 2),
+    ],
+)
+def test_overlaid_displays_have_their_own_colours_and_entries(display, n_series, name):
+    proba, y, groups = draw(np.random.default_rng(0), 600, n_groups=2)
+    given = proba if display is DeferralDisplay else proba > 0.2
+    first = display.from_predictions(y, given, sensitive_features=groups)
+    second = display.from_predictions(
+        y, given, sensitive_features=groups, ax=first.ax_, name=name
+    )
+    legend = np.ravel(second.ax_)[-1].get_legend()
+    texts = [text.get_text() for text in legend.texts]
+    assert len(set(texts)) == 2 * n_series
+    assert len({line.get_color() for line in legend.get_lines()}) == 2 * n_series
+    assert (name or "ets 2") in texts[-1]
+
+
+def test_an_overlaid_display_draws_each_group_in_that_groups_row():
+    proba, y, groups = draw(np.random.default_rng(0), 600, n_groups=3)
+    by_group = audit(y, proba > 0.2, sensitive_features=groups).by_group
+    ax = GroupMetricsDisplay(by_group).plot().ax_
+    GroupMetricsDisplay(by_group.iloc[[2, 0]]).plot(ax)
+    assert ax[0].lines[1].get_ydata().round().tolist() == [2, 0]
 
 
 def test_trade_off_from_a_search(table, clf):

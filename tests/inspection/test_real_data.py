@@ -20,7 +20,7 @@ from fair_mapie.inspection import (
     decompose_set_size_gap,
 )
 from tests.helpers import covered, draw
-from tests.inspection.survey import TRUTH, Survey
+from tests.inspection.survey import TRUTH, Clusters, Survey
 
 RNG = np.random.default_rng(0)
 PROBA, Y, CODES = draw(RNG, 900, 3, 3)
@@ -145,12 +145,17 @@ def test_missing_values_that_cannot_be_audited(params, message):
 
 
 @ignore_missing
-def test_the_missing_line_is_shown_among_many_groups():
-    groups = pd.Series(ROWS % 60).where(ROWS > 3)
-    assert (
-        "(missing) "
-        in repr(audit(Y, MASK, sensitive_features=groups)).split("By group")[1]
-    )
+@pytest.mark.parametrize("target", [{"max_error": 0.2}, {"confidence_level": 0.8}])
+def test_an_attribute_that_is_recorded_for_one_true_label_is_named(target):
+    y = np.arange(8000) // 2 % 2
+    is_wrong = np.arange(8000) < 400
+    mask = np.eye(2, dtype=bool)[(y + is_wrong) % 2]
+    sex = pd.Series(["F", "M"] * 4000, name="sex")
+    assert audit(y, mask, sensitive_features=sex, **target).verdict == "met"
+    result = audit(y, mask, sensitive_features=sex.where(y == 1), **target)
+    assert result.verdict == "undecided"
+    assert "recorded for one true label only" in result.reading[0]
+    assert 'sex is recorded only for the true label "1"' in result.reading[1]
 
 
 @pytest.mark.parametrize("size", [1e-300, 0.1, 1e300])
@@ -173,6 +178,51 @@ def test_a_weight_of_zero_drops_the_row_and_its_warnings(weights):
     }
     found = audit(y, MASK, **params, **ALL_TARGETS)
     assert_same_audit(found, audit_rows(ROWS[kept], y, **params, **ALL_TARGETS))
+
+
+@pytest.mark.parametrize("nothing", [0, 5.397605346934028e-79])
+@pytest.mark.parametrize(
+    "as_columns",
+    [pd.DataFrame, dict, lambda columns: list(columns.values())],
+    ids=["frame", "dict", "list"],
+)
+def test_rows_that_stand_for_nobody_are_not_read(nothing, as_columns):
+    kept = CODES != 1
+    y = pd.Series(Y).where(kept).astype("Int64")
+    columns = {"race": pd.Series(CODES, name="race"), "sex": SEX.fillna("M")}
+    found = audit(
+        y,
+        MASK,
+        sensitive_features=as_columns(columns),
+        groups=pd.Index(ROWS // 2).where(kept),
+        sample_weight=np.where(kept, WEIGHTS, nothing),
+    )
+    expected = audit_rows(
+        ROWS[kept],
+        sensitive_features=pd.DataFrame(columns),
+        groups=ROWS // 2,
+        sample_weight=WEIGHTS,
+    )
+    assert_same_audit(found, expected)
+
+
+def test_attributes_of_another_length_are_refused_before_rows_are_dropped():
+    with pytest.raises(ValueError, match="sensitive_features has 901 rows"):
+        audit(Y, MASK, sensitive_features=[*CODES, 0], sample_weight=ROWS % 2)
+
+
+@pytest.mark.parametrize("spread", [0, 0.8], ids=["even", "uneven"])
+@pytest.mark.parametrize("correlation", [0.02, 0.2])
+def test_30_survey_clusters_get_valid_intervals_near_korn_and_graubards(
+    correlation, spread
+):
+    n_runs = 60
+    runs = Clusters(30, 200, correlation, spread).simulate(n_runs).mean()
+    lowest = 0.95 - 2 * np.sqrt(0.95 * 0.05 / n_runs)
+    assert runs[["holds", "no false gap"]].min() >= lowest
+    assert runs["width"] < 1.5 * runs["Korn and Graubard's width"]
+    if (correlation, spread) == (0.02, 0):
+        assert runs["0.85 is met"] > 0.5
 
 
 def test_weighted_estimates_are_those_of_repeated_rows():

@@ -20,6 +20,7 @@ from fair_mapie import (
     PrecomputedProbabilities,
     predict_mask,
 )
+from fair_mapie.exceptions import NewLabelWarning
 from fair_mapie.inspection import audit
 from fair_mapie.partitions import ByGroup
 from tests.helpers import draw
@@ -70,8 +71,8 @@ def test_misses_that_cancel_between_labels_lead_the_reading():
     )
     assert result.gaps.difference["coverage"] == 0
     assert result.reading[0].startswith(
-        'Among cases with the true label "yes", the set leaves out the true label '
-        '25.0% of the time for "B", against 5.0% for "A".'
+        'Among cases with the true label "yes", the set holds the true label '
+        '75.0% of the time for "B", against 95.0% for "A" (a gap of at least '
     )
 
 
@@ -86,26 +87,46 @@ def test_the_larger_harm_comes_first():
         *[(700, "M", "yes", {"yes"}), (300, "M", "yes", both), (300, "M", "no", both)],
         *[(1700, "M", "no", {"no"}), (150, "M", "no", {"yes"})],
     )
-    assert '"yes" is wrong 17.6% of the time for "M", against 0.0%' in result.reading[0]
-    assert 'nothing, 60.0% of the time for "F", against 30.0%' in result.reading[1]
-    assert 'wrong 5.9% of the time for "M", against 0.0%' in " ".join(
-        result.reading[2:]
+    assert 'deferred 60.0% of the time for "F", against 30.0%' in result.reading[0]
+    assert '"yes" is wrong 17.6% of the time for "M", against 0.0%' in result.reading[1]
+    sizes = [
+        float(re.search(r"at least ([\d.]+) points", sentence)[1])
+        for sentence in result.reading
+        if "a gap of" in sentence and not re.search("may differ|together", sentence)
+    ]
+    assert len(sizes) > 3
+    assert sizes == sorted(sizes, reverse=True)
+
+
+def test_every_kind_of_gap_is_told_and_so_the_largest_in_deferrals():
+    both = {"no", "yes"}
+    result = sets_of(
+        *[(3000, "F", "no", {"no"}), (300, "F", "no", both), (600, "F", "yes", both)],
+        *[(100, "F", "yes", {"yes"}), (300, "F", "yes", {"no"})],
+        *[(2000, "M", "no", {"no"}), (500, "M", "no", {"yes"}), (100, "M", "no", both)],
+        *[(1400, "M", "yes", {"yes"}), (200, "M", "yes", both)],
     )
+    deferred = (
+        'The decision is deferred 20.9% of the time for "F", against 7.1% for "M"'
+    )
+    assert any(sentence.startswith(deferred) for sentence in result.reading)
+    n_real = (result.gaps.drop("singleton_rate")["ci_low"] > 0).sum()
+    assert sum('for "F"' in sentence for sentence in result.reading) == n_real > 5
 
 
-def test_empty_sets_count_as_misses_and_not_as_short_lists():
+def test_empty_sets_are_told_as_misses():
     result = sets_of(
         *[(600, "F", 1, {1}), (400, "F", 1, set())],
         *[(800, "M", 1, {1}), (200, "M", 1, {0, 1})],
     )
-    assert 'leaves out the true label 40.0% of the time for "F"' in result.reading[0]
+    assert 'holds the true label 60.0% of the time for "F"' in " ".join(result.reading)
 
 
 def test_a_label_that_all_groups_miss_is_named():
     kinds = [(900, "no", {"no"}), (50, "yes", {"yes"}), (50, "yes", {"no"})]
     result = sets_of(*[(n, group, *row) for n, *row in kinds for group in "FM"])
     assert (result.gaps.difference == 0).all()
-    assert 'true label "yes", the set holds it only 50.0%' in result.reading[0]
+    assert '"yes", the set holds the true label 50.0% of the time' in result.reading[0]
 
 
 def test_the_reading_names_the_pair_behind_the_evidence():
@@ -119,9 +140,11 @@ def test_the_reading_names_the_pair_behind_the_evidence():
         *[(2, "C", 1, {1}), (1, "D", 1, {1}), (1, "D", 0, {1})],
     )
     assert result.gaps.loc["coverage", "highest_group"] == "C"
-    assert 'true label "0", the set holds it only 0.0%' in result.reading[0]
-    assert '15.0% of the time for "B", against 5.0% for "A"' in result.reading[1]
-    assert result.reading[-1].startswith("2 of the 4 groups had fewer than 30 rows")
+    assert '85.0% of the time for "B", against 95.0% for "A"' in " ".join(
+        result.reading
+    )
+    assert '"C"' not in " ".join(result.reading)
+    assert re.search("^ *C +2 +too few", str(result), re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -130,9 +153,6 @@ def test_the_reading_names_the_pair_behind_the_evidence():
 def test_useless_sets_are_called_so(full, words):
     result = audit(Y, np.full_like(MASK, full), sensitive_features=GROUPS)
     assert result.reading[0].startswith(f"100.0% of the sets {words}")
-    mask = np.where((GROUPS == 1)[:, None], full, MASK)
-    result = audit(Y, mask, sensitive_features={"site": GROUPS})
-    assert f'Most sets {words} for site "1".' in result.reading
 
 
 def test_the_reading_stays_short_and_speaks_of_each_attribute():
@@ -141,8 +161,8 @@ def test_the_reading_stays_short_and_speaks_of_each_attribute():
     proba, y, _ = draw(rng, 20_000, 100, groups=groups.to_numpy() @ [3, 0.5, 0.3])
     result = audit(y, proba > 0.03, sensitive_features=groups, intersect=False)
     assert (result.gaps_by_attribute.ci_low > 0).sum() > 6
-    assert len(result.reading) <= 9
-    assert len(str(result).splitlines()) < 60
+    assert len(result.reading) <= len(result.gaps) + 3 + 3
+    assert len(str(result).splitlines()) < 80
     assert all(f'for {name} "' in " ".join(result.reading) for name in groups)
 
 
@@ -161,7 +181,7 @@ def test_names_stay_text_in_every_form_and_the_page_stands_alone(page_of):
         confidence_level=0.8,
     )
     page = page_of(result)
-    assert len(page.plots) == 3
+    assert len(page.plots) == 2
     assert all("Target 0.8" in plot for plot in page.plots[:2])
     assert all(name in page.plots[1] for name in [names[1], r"bell\x07\x00"])
     assert "\x00" not in page.html
@@ -180,9 +200,15 @@ def test_a_page_for_each_attribute_without_labels_and_with_controls(page_of):
         "groups": np.arange(900) // 2,
     }
     page = page_of(audit(Y, MASK, **params))
-    assert len(page.plots) == 4
-    assert "Each true label, by odd" in page.text
-    assert len(page_of(audit(None, MASK, **params)).plots) == 2
+    assert len(page.plots) == 2
+    assert "Each true label, by site" in page.text
+    assert len(page_of(audit(None, MASK, **params)).plots) == 1
+
+
+def test_an_attribute_may_be_named_as_a_level_of_the_tables():
+    groups = pd.Series(GROUPS, name="decision")
+    result = audit(Y, np.eye(5, dtype=bool)[Y], sensitive_features=groups)
+    assert "By decision and group" in str(result)
 
 
 def test_a_page_of_1000_groups_shows_the_one_that_stands_out(page_of):
@@ -192,7 +218,7 @@ def test_a_page_of_1000_groups_shows_the_one_that_stands_out(page_of):
     rows["sensitive_features"] = [f"g{999 - g}" for g in rows["sensitive_features"]]
     page = page_of(audit(**rows))
     assert len(page.html) < 1e6
-    assert "the 30 of 1,000" in page.text
+    assert "the worst 20 of 1,000" in page.text
     assert all("g999" in plot for plot in page.plots)
 
 
@@ -218,18 +244,21 @@ def test_the_page_opens_with_the_verdict(level, words, tmp_path):
 def test_a_bound_that_rules_nothing_out_is_not_quoted(n_labels):
     rows = Population([3, 3, 300], n_labels).draw(np.random.default_rng(0))
     reading = " ".join(audit(**rows, max_gap={"label_set_size": 0.1}).reading)
-    assert "too few rows to tell how large" in reading
-    assert "is within the accepted 0.1 labels. " in reading
+    assert "too few rows to tell the gap in" in reading
     for number, unit in re.findall(r"([\d.]+) (labels|points) in", reading):
         assert float(number) < (100 if unit == "points" else n_labels - 1)
 
 
 @pytest.mark.parametrize(
-    ("n_full", "ending"), [(4, '"c" and "d".'), (5, '"c" and 2 more groups.')]
+    ("n_new", "ending"), [(4, '"c" and "d".'), (5, '"c" and 2 more.')]
 )
-def test_one_more_group_is_named_and_not_counted(n_full, ending):
-    full = [(40, group, 0, {0, 1}) for group in "abcde"[:n_full]]
-    assert sets_of(*full, (900, "z", 0, {0})).reading[-1].endswith(ending)
+def test_one_more_label_is_named_and_not_counted(n_new, ending):
+    y = [*"abcde"[:n_new], *"yz" * 20]
+    with pytest.warns(NewLabelWarning):
+        result = audit(
+            y, [{"z"}] * len(y), labels=["y", "z"], sensitive_features=GROUPS[: len(y)]
+        )
+    assert result.reading[0].endswith(ending)
 
 
 def test_deferrals_among_many_labels_are_told_as_a_share():
@@ -238,7 +267,7 @@ def test_deferrals_among_many_labels_are_told_as_a_share():
         *[(400, "F", 0, every), (600, "F", 0, {0})],
         *[(100, "M", 0, every), (900, "M", 0, {0})],
     )
-    assert 'decides nothing, 40.0% of the time for "F", against 10' in result.reading[0]
+    assert 'deferred 40.0% of the time for "F", against 10' in result.reading[0]
 
 
 class WithOwnColumns(ByGroup):
@@ -267,10 +296,11 @@ def test_the_page_records_the_audit_and_the_estimator_in_order(table, page_of):
     parts = [
         *["<script>Q3 & {x}", "not passed", "Target missed", "Target met", "1,500"],
         *['"ant", "bee"', "site (2 groups)", str(day), fair_mapie.__version__],
+        "Findings",
         *["FunctionTransformer()", "GaussianNB()", "WithOwnColumns()"],
-        *[f"Guarantee{clf.guarantee_}", "labelboundn wrong<b>0.04321-", "Findings"],
+        *[f"Guarantee{clf.guarantee_}", "label bound n wrong <b> 0.04321 -"],
     ]
-    places = [page.text.index(part) for part in parts]
+    places = [" ".join(page.text.split()).index(part) for part in parts]
     assert places == sorted(places)
 
 

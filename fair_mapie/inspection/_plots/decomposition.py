@@ -12,8 +12,8 @@ from fair_mapie._estimators.classifier import FairConformalClassifier
 from fair_mapie._inputs import check_aligned
 from fair_mapie._plotting import COLORS, MARKERS, get_axes, plain_text
 from fair_mapie._typing import Data
-from fair_mapie.inspection._statistics.decomposition import GapDecomposition, decompose
-from fair_mapie.inspection._statistics.rows import AuditRows
+from fair_mapie.inspection._decomposition import GapDecomposition, decompose
+from fair_mapie.inspection._rows import AuditRows
 from fair_mapie.partitions import LabelClustered
 
 if TYPE_CHECKING:

@@ -10,17 +10,23 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs import Groups
-from fair_mapie._plotting import plain_text, series_style
+from fair_mapie._plotting import (
+    check_axes,
+    legend_height,
+    name_overlay,
+    plain_text,
+    series_style,
+)
 from fair_mapie._typing import Data, Ints
-from fair_mapie.inspection._plots.base import LINE_HEIGHT, count_lines
-from fair_mapie.inspection._plots.labels import labels_and_groups
-from fair_mapie.inspection._statistics.deferral import deferral_curves
-from fair_mapie.inspection._statistics.rows import DECISION_LEVEL
-from fair_mapie.inspection._statistics.unanswered import missing_once
+from fair_mapie.inspection._deferral import deferral_curves
+from fair_mapie.inspection._tables import (
+    DECISION_LEVEL,
+    labels_and_groups,
+    missing_once,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.lines import Line2D
 
 # The error of fewer decisions jumps about, and would hide the rest of the curve.
 _MIN_DECISIONS = 20
@@ -79,6 +85,7 @@ class DeferralDisplay:
         intersect: bool = True,
         sample_weight: Data = None,
         ax: Sequence[Axes] | None = None,
+        name: str | None = None,
     ) -> Self:
         """Plot a model's probabilities.
 
@@ -99,6 +106,9 @@ class DeferralDisplay:
             The rows' survey weights, as for :func:`audit`.
         ax : sequence of matplotlib Axes, default=None
             Where to draw, one for each panel. None makes a new figure.
+        name : str, default=None
+            The legend's name for these sets, where several are drawn on the same axes.
+            Each Display there gets its own colours. None numbers them.
 
         Returns
         -------
@@ -108,15 +118,20 @@ class DeferralDisplay:
         curves = deferral_curves(
             y_true, proba, sensitive_features, labels, intersect, sample_weight
         )
-        return cls(curves).plot(ax)
+        return cls(curves).plot(ax, name=name)
 
-    def plot(self, ax: Sequence[Axes] | None = None) -> Self:
+    def plot(
+        self, ax: Sequence[Axes] | None = None, *, name: str | None = None
+    ) -> Self:
         """Draw the panels. A curve starts at 20 decisions; with fewer, it is a point.
 
         Parameters
         ----------
         ax : sequence of matplotlib Axes, default=None
             Where to draw, one for each panel. None makes a new figure.
+        name : str, default=None
+            The legend's name for these sets, where several are drawn on the same axes.
+            Each Display there gets its own colours. None numbers them.
 
         Returns
         -------
@@ -129,30 +144,40 @@ class DeferralDisplay:
         if ax is None:
             self.ax_ = _new_axes(len(shown), panels, names)
         else:
-            self.ax_ = _given_axes(ax, len(shown))
+            self.ax_ = check_axes(ax, len(shown))
         self.figure_ = self.ax_[0].figure
 
-        handles = {}
+        n_earlier = len(_legend_entries(self.ax_))
+        suffix = name_overlay(name, math.ceil(n_earlier / len(names)))
         for axes, panel in zip(self.ax_, shown, strict=True):
             in_panel = panels.codes == panel
             for group in np.unique(groups.codes[in_panel]).tolist():
                 curve = self.curves[in_panel & (groups.codes == group)]
-                handles[group] = _draw_curve(axes, curve, group)
+                _draw_curve(axes, curve, n_earlier + group, names[group] + suffix)
             _finish_panel(axes, panels.keys[panel])
 
-        drawn = sorted(handles)
-        entries = [handles[group] for group in drawn], [names[group] for group in drawn]
+        entries = _legend_entries(self.ax_)
+        handles, texts = list(entries.values()), list(entries)
         title = plain_text(groups.names, _NAME_WIDTH)
         if ax is not None:
-            self.ax_[-1].legend(*entries, title=title)
+            self.ax_[-1].legend(handles, texts, title=title)
             return self
         self.figure_.legend(
-            *entries, title=title, loc="outside right upper", frameon=False
+            handles, texts, title=title, loc="outside right upper", frameon=False
         )
         if len(shown) < len(panels.keys):
             count = f"{len(shown)} of {len(panels.keys):,}"
             self.figure_.suptitle(f"The {count} panels with the most decisions")
         return self
+
+
+def _legend_entries(ax: Sequence[Axes]) -> dict[str, Any]:
+    """Return a line for each name in any panel, also of other Displays."""
+    entries: dict[str, Any] = {}
+    for axes in ax:
+        handles, texts = axes.get_legend_handles_labels()
+        entries.update(zip(texts, handles, strict=True))
+    return entries
 
 
 def _busiest_panels(curves: pd.DataFrame, panels: Groups, groups: Groups) -> Ints:
@@ -169,35 +194,24 @@ def _new_axes(n_panels: int, panels: Groups, names: list[str]) -> Any:
     n_labels = len({key[-1] for key in panels.keys})
     n_columns = min(n_panels, 2 if n_labels <= 2 else 3)
     n_rows = math.ceil(n_panels / n_columns)
-    legend_height = sum(0.08 + LINE_HEIGHT * count_lines(name) for name in names)
-    figsize = (2 + 3.4 * n_columns, 0.6 + max(2.8 * n_rows, legend_height))
+    figsize = (2 + 3.4 * n_columns, 0.6 + max(2.8 * n_rows, legend_height(names)))
     figure = plt.figure(figsize=figsize, layout="constrained")
     places = range(1, n_panels + 1)
     return np.array([figure.add_subplot(n_rows, n_columns, place) for place in places])
 
 
-def _given_axes(ax: Sequence[Axes], n_panels: int) -> Any:
-    axes = np.array(ax).ravel()
-    if len(axes) != n_panels:
-        raise ValueError(
-            f"ax must hold {n_panels} axes, one for each panel; got {len(axes)}."
-        )
-    return axes
-
-
-def _draw_curve(ax: Axes, curve: pd.DataFrame, group: int) -> Line2D:
+def _draw_curve(ax: Axes, curve: pd.DataFrame, series: int, label: str) -> None:
     is_steady = curve["count"] >= min(_MIN_DECISIONS, curve["count"].max())
     curve = curve[is_steady]
     errors = curve["decision_error"]
     rates = curve["decision_rate"]
-    color, marker = series_style(group)
+    color, marker = series_style(series)
     # The marker is at the end, where every case with this top label is decided.
-    (line,) = ax.plot(errors, rates, color=color, marker=marker, markevery=[-1])
+    ax.plot(errors, rates, color=color, marker=marker, markevery=[-1], label=label)
     high = curve["decision_error_ci_high"]
     ax.fill_betweenx(rates, errors, high, color=color, alpha=0.12, linewidth=0)
     # A curve of one point has no shade, so the marker gets a bar.
     ax.hlines(rates.iloc[-1], errors.iloc[-1], high.iloc[-1], color=color, alpha=0.4)
-    return line
 
 
 def _finish_panel(ax: Axes, key: tuple[Any, ...]) -> None:

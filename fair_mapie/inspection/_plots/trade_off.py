@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
-from fair_mapie._plotting import get_axes_pair, plain_text, series_style
+from fair_mapie._plotting import count_lines, get_axes_pair, plain_text, series_style
 from fair_mapie._typing import Data
-from fair_mapie.inspection._plots.base import count_lines
 from fair_mapie.model_selection._summary import tabulate_search
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ import pandas as pd
 
 from fair_mapie._inputs import factorize, preview
 from fair_mapie._typing import Data, Floats, Ints
-from fair_mapie.inspection._statistics.rows import AuditRows
-from fair_mapie.metrics._cells import Cells
+from fair_mapie.inspection._rows import AuditRows
 from fair_mapie.partitions import LabelClustered
 
 
@@ -123,29 +122,26 @@ def decompose(
     rows: AuditRows, groups: tuple[Any, Any] | None, clustering: Any
 ) -> GapDecomposition:
     """Do the work of `decompose_set_size_gap`, on rows that are already read."""
-    if not rows.has_truth:
-        raise ValueError("A decomposition by true label needs y_true; got None.")
-    true_labels = rows.true_labels()
-    classes = true_labels.keys
+    classes = rows.all_labels
     (attribute,) = rows.attributes
 
-    cells = Cells.from_rows(groups=attribute.codes, strata=true_labels.codes)
     sizes, weights = rows.outcomes.weigh("mean_set_size", rows.weights)
-    cell_totals = cells.add_up(sizes)
-    cell_weights = cells.add_up(weights)
-    by_group = Cells.from_rows(cells.groups)
-    mean_sizes = by_group.add_up(cell_totals) / by_group.add_up(cell_weights)
+    group_weights = np.bincount(attribute.codes, weights)
+    mean_sizes = np.bincount(attribute.codes, sizes) / group_weights
+
+    def by_label(values: Data, group: int) -> Floats:
+        """Return each label's sum of a group's values, over the group's weight."""
+        in_group = attribute.codes == group
+        own = None if values is None else values[in_group]
+        return np.bincount(rows.y[in_group], own, len(classes)) / group_weights[group]
 
     # The rows that are in no group have the last key.
     n_groups = np.count_nonzero(attribute.is_complete)
     a, b = _choose_pair(groups, attribute.keys[:n_groups], mean_sizes[:n_groups])
     clusters = _read_clusters(clustering, rows.labels, rows.outcomes.new_labels)
-    shares_a, weighted_sizes_a = _by_label(
-        cells, cell_totals, cell_weights, a, len(classes)
-    )
-    shares_b, weighted_sizes_b = _by_label(
-        cells, cell_totals, cell_weights, b, len(classes)
-    )
+    # P(y | group) for each label y, and its product with r(y, group).
+    shares_a, weighted_sizes_a = by_label(weights, a), by_label(sizes, a)
+    shares_b, weighted_sizes_b = by_label(weights, b), by_label(sizes, b)
 
     # The mean size in a of each cluster, and then r(y, a). Where a has no rows, each
     # is filled in from the coarser mean.
@@ -169,20 +165,6 @@ def decompose(
         across_clusters=float(np.ptp(cluster_sizes_a)),
         missing_labels=[classes[label] for label in only_in_b],
     )
-
-
-def _by_label(
-    cells: Cells, cell_totals: Floats, cell_weights: Floats, group: int, n_labels: int
-) -> tuple[Floats, Floats]:
-    """Return P(y | group) for each label y, and its product with r(y, group)."""
-    in_group = cells.groups == group
-    labels = cells.strata[in_group]
-    counts = np.zeros(n_labels)
-    counts[labels] = cell_weights[in_group]
-    totals = np.zeros(n_labels)
-    totals[labels] = cell_totals[in_group]
-    n_rows = counts.sum()
-    return counts / n_rows, totals / n_rows
 
 
 def _divide(totals: Data, weights: Data, fill: Data) -> Floats:

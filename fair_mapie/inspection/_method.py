@@ -8,7 +8,6 @@ import pandas as pd
 from fair_mapie._estimators.mixin import get_predictor
 from fair_mapie._inputs import preview, to_list
 from fair_mapie._plotting import printable
-from fair_mapie.inspection._report.record import Record
 from fair_mapie.model_selection._pipelines import unwrap
 from fair_mapie.partitions import DecideOrDefer
 
@@ -33,11 +32,14 @@ class Method(NamedTuple):
     thresholds: pd.DataFrame
 
 
-def describe_method(estimator: Any, record: Record) -> Method:
-    """Read the model, the method, the guarantee and the thresholds."""
+def describe_method(estimator: Any, labels: list[Any], are_named: bool) -> Method:
+    """Read the model, the method, the guarantee and the thresholds.
+
+    `labels` are those of the audited sets, or only positions if they aren't named.
+    """
     steps, classifier, _ = unwrap(estimator)
     predictor = get_predictor(classifier)
-    _check_same_labels(to_list(predictor.models.classes), record)
+    _check_same_labels(to_list(predictor.models.classes), labels, are_named)
 
     models = predictor.models.members
     facts = {}
@@ -52,7 +54,7 @@ def describe_method(estimator: Any, record: Record) -> Method:
     # The settings of the fit, and not those that the estimator may have got since.
     settings = predictor.settings
     facts["Method"] = _one_line(settings.partition)
-    table = _in_order_of_labels(classifier.partition_.to_frame(), record.labels)
+    table = _in_order_of_labels(classifier.partition_.to_frame(), labels)
     if isinstance(settings.partition, DecideOrDefer):
         # It reads no score, and its table has the caps.
         note = _ON_CAPS
@@ -88,20 +90,20 @@ def _cells_as_tuples(table: pd.DataFrame) -> list[tuple[Any, ...]]:
     return [cell if isinstance(cell, tuple) else (cell,) for cell in names]
 
 
-def _check_same_labels(classes: list[Any], record: Record) -> None:
+def _check_same_labels(classes: list[Any], labels: list[Any], are_named: bool) -> None:
     """Refuse an estimator that can't have made the sets, lest the page vouch for it."""
-    if record.labels_are_named:
+    if are_named:
         # As text, like a frame's header. Python sets may lack a label of the model's,
         # and the true labels may hold one that the model lacks.
-        audited = {str(label) for label in record.labels}
+        audited = {str(label) for label in labels}
         known = {str(label) for label in classes}
         agree = audited <= known or known <= audited
     else:
-        agree = len(classes) == len(record.labels)
+        agree = len(classes) == len(labels)
     if not agree:
         raise ValueError(
             f"estimator has the labels {preview(classes)}, but the audited sets have "
-            f"{preview(record.labels)}. Pass the estimator that made the sets."
+            f"{preview(labels)}. Pass the estimator that made the sets."
         )
 
 

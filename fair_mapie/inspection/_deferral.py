@@ -13,15 +13,10 @@ from fair_mapie._inputs import (
 )
 from fair_mapie._inputs.weights import read_weights
 from fair_mapie._typing import Data, Floats, Ints
-from fair_mapie.inspection._statistics.breakdown import Breakdown
-from fair_mapie.inspection._statistics.decisions import DecisionBreakdown
-from fair_mapie.inspection._statistics.intervals import Rates, effective_counts
-from fair_mapie.inspection._statistics.rows import AuditRows, check_not_dask
-from fair_mapie.inspection._statistics.tables import index_of, with_interval
-from fair_mapie.inspection._statistics.weights import (
-    CellWeights,
-    squared_residuals_of_shares,
-)
+from fair_mapie.inspection._estimates import Breakdown, as_records
+from fair_mapie.inspection._means import Columns, Tally, pool, summarize
+from fair_mapie.inspection._rows import AuditRows
+from fair_mapie.inspection._tables import DECISION_LEVEL, figures, index_of
 
 _N_THRESHOLDS = 100
 
@@ -37,7 +32,6 @@ def deferral_curves(
     """Return a row for each label, group and threshold at which a case is decided."""
     if y_true is None:
         raise ValueError("The error of a decision needs y_true; got None.")
-    check_not_dask({"proba": proba, "sample_weight": sample_weight})
     check_aligned(
         y_true=y_true,
         proba=proba,
@@ -56,11 +50,12 @@ def deferral_curves(
     )
     if sample_weight is not None:
         confidences = confidences[read_weights(sample_weight, len(confidences)) > 0]
-    thresholds, steps = _find_steps(confidences, rows.decided.labels, len(rows.labels))
+    thresholds, steps = _find_steps(confidences, rows.decisions, len(rows.labels))
 
-    attributes = [DecisionBreakdown(whole) for whole in Breakdown.of_attributes(rows)]
-    tables = [_tabulate(decisions, thresholds, steps) for decisions in attributes]
-    table = pd.concat(tables).set_axis(index_of(attributes).repeat(_N_THRESHOLDS))
+    parts = [_curves(rows, i, thresholds, steps) for i in range(len(rows.attributes))]
+    keys, tables = zip(*parts, strict=True)
+    index = index_of(rows, np.concatenate(keys), DECISION_LEVEL)
+    table = pd.concat(tables).set_axis(index.repeat(_N_THRESHOLDS))
     return table[table["threshold"].notna() & (table["count"] > 0)]
 
 
@@ -79,6 +74,7 @@ def _read_top_labels(proba: Data, labels: Data) -> tuple[Data, Floats]:
 
     mask = np.empty(array.shape, dtype=bool)
     confidences = np.empty(len(array))
+    # The blocks are checked as they are read.
     for rows, block in row_blocks(array):
         mask[rows] = block.argmax(axis=1, keepdims=True) == np.arange(n_labels)
         confidences[rows] = block.max(axis=1)
@@ -106,46 +102,34 @@ def _find_steps(
     return thresholds, steps
 
 
-def _tabulate(
-    decisions: DecisionBreakdown, thresholds: Floats, steps: Ints
-) -> pd.DataFrame:
-    """Return a row for each of an attribute's cells, and each step."""
-    shape = (decisions.n_cells, _N_THRESHOLDS)
-    bins = np.ravel_multi_index((decisions.cell_of_decision, steps), shape)
-    rows = decisions.rows
-    is_wrong = ~rows.outcomes.covered
-    weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
-    decided = _running_weights(bins, weights, shape)
-    wrong = _running_weights(bins[is_wrong], weights[is_wrong], shape)
+def _curves(
+    rows: AuditRows, attribute: int, thresholds: Floats, steps: Ints
+) -> tuple[Data, pd.DataFrame]:
+    """Return the keys of an attribute's cells, and a row for each cell and step."""
+    whole = Breakdown.of(rows, attribute)
+    decisions, groups = whole.by_decision()
+    n_bins = decisions.tally.n_cells * _N_THRESHOLDS
+    bins = decisions.tally.cells * _N_THRESHOLDS + steps
+    at_step = Tally.of(bins, n_bins, rows.weights, None).sums(~rows.outcomes.covered)
+    sums = _accumulate(at_step)
 
-    # Before a group's first decision, there is no error rate.
-    with np.errstate(invalid="ignore"):
-        errors = Rates(wrong.sums / decided.sums, decided.sums)
-    if rows.weights is not None:
-        residuals = squared_residuals_of_shares(
-            errors.means, wrong.squares, decided.squares
-        )
-        counts = effective_counts(
-            errors, residuals, decided.squares, decided, decisions.error_effect
-        )
-        errors = Rates(errors.means, counts)
+    # Each row is in one bin, so the bins' own sums add up to those of all decisions.
+    is_complete = decisions.keys["is_complete"].repeat(_N_THRESHOLDS)
+    errors = summarize(sums, pool(at_step, is_complete), whole.heaviest)
+    group_weights = whole.tally.weight_sums["w"][groups]
     columns = {
-        "threshold": thresholds[decisions.label_of_cell].ravel(),
-        "count": decided.counts.astype(int),
-        "decision_rate": decided.sums / decisions.group_weights.repeat(_N_THRESHOLDS),
+        "threshold": thresholds[decisions.keys["label"]].ravel(),
+        "count": sums["n"].astype(int),
+        "decision_rate": sums["w"] / group_weights.repeat(_N_THRESHOLDS),
     }
-    return pd.DataFrame(columns | with_interval("decision_error", errors))
+    columns |= figures("decision_error", errors)
+    return as_records([decisions.keys]), pd.DataFrame(columns)
 
 
-def _running_weights(
-    bins: Ints, weights: Floats, shape: tuple[int, int]
-) -> CellWeights:
-    """Sum up the weights of the rows that each cell has decided by each step."""
-    at_step = CellWeights.of(bins, shape[0] * shape[1], weights)
-    counts, sums, squares, heaviest = [column.reshape(shape) for column in at_step]
-    return CellWeights(
-        counts=counts.cumsum(axis=1).ravel(),
-        sums=sums.cumsum(axis=1).ravel(),
-        squares=squares.cumsum(axis=1).ravel(),
-        heaviest=np.maximum.accumulate(heaviest, axis=1).ravel(),
-    )
+def _accumulate(at_step: Columns) -> Columns:
+    """Return the sums over the rows that each cell has decided by each step."""
+    sums = {}
+    for term, column in at_step.items():
+        combine = np.maximum if term == "heaviest" else np.add
+        sums[term] = combine.accumulate(column.reshape(-1, _N_THRESHOLDS), 1).ravel()
+    return sums
