@@ -54,24 +54,18 @@ class PValues:
         thresholds = [self._pool(cells) - slack for cells, slack in compared]
         # The small arrays go first, so that they aren't each compared with all rows.
         largest = reduce(np.maximum, sorted(thresholds, key=np.size))
-        votes = np.empty((len(blocks), *out.shape), dtype=bool)
-        for scorer, proba, own in zip(self.scorers, blocks, votes, strict=True):
-            scorer.select(proba, groups, largest, own)
-        out[:] = votes.all(axis=0)
-
-        rows, labels = np.nonzero(np.any(votes.any(axis=0) != out, axis=0))
-        if not len(rows):
-            return
-        # Each row is scored once, however many of its labels are disputed.
-        distinct, positions = np.unique(rows, return_inverse=True)
-        z = self._z([proba[distinct] for proba in blocks], groups[distinct])
-        z = z[:, positions, labels]
+        z = self._z(blocks, groups)
+        np.less_equal(z.max(axis=0), largest, out=out)
+        is_disputed = (z.min(axis=0) <= largest) != out
+        rows, labels = np.nonzero(is_disputed.any(axis=0))
+        z = z[:, rows, labels]
+        lowest = z.min(axis=0)
 
         p = np.zeros(len(rows))
         # The most generous first, since a label that passes needs no more comparisons.
         for i in np.argsort([-own.min() for own in thresholds]):
             reach = _pick(thresholds[i].max(axis=0), rows, labels)
-            is_open = (p <= 1 - self.levels.min()) & (z.min(axis=0) <= reach)
+            is_open = (p <= 1 - self.levels.min()) & (lowest <= reach)
             near = np.flatnonzero(is_open)
             cells = [_pick(own, rows[near], labels[near]) for own in compared[i].cells]
             found = p_values(self.tables, z[:, near] + compared[i].slack, cells)

@@ -16,6 +16,11 @@ from fair_mapie._inputs.blocks import average, for_each_block
 from fair_mapie._typing import Bools, Floats, Ints
 
 
+def no_groups(n_rows: int) -> Ints:
+    """Return zeros in no memory. Writing them would add a third to LAC's time."""
+    return np.ndarray(n_rows, np.intp, buffer=bytes(8), strides=0)
+
+
 @dataclass(frozen=True)
 class Rule:
     """All that sets and p-values depend on, beside the probabilities.
@@ -45,13 +50,14 @@ class Rule:
         if not self.has_folds:
             probas = [average(probas)]
         if self.scorer.blind:
-            groups = np.zeros(len(groups), dtype=np.intp)
+            groups = no_groups(len(groups))
         # Levels come first in memory, so that each level's sets are contiguous.
         masks = np.empty((len(self.levels), *probas[0].shape), dtype=bool)
 
         def fill(rows: slice, blocks: Sequence[Floats]) -> None:
             out = masks[:, rows]
-            self._write_sets(blocks, groups[rows], out)
+            thresholds = self.thresholds_for(blocks[0], groups[rows])
+            self._write_sets(blocks, groups[rows], thresholds, out)
             if candidates is not None:
                 try_sets = partial(self._try_sets, blocks)
                 candidates.take(rows).widen(out.swapaxes(0, 1), try_sets)
@@ -89,7 +95,9 @@ class Rule:
         def fill(rows: slice, blocks: Sequence[Floats]) -> None:
             def try_p_values(some: Ints, supposed: Ints) -> Floats:
                 own = [proba[some] for proba in blocks]
-                is_ignored = self._is_ignored(own[0], supposed)
+                is_ignored = self._is_ignored(
+                    self.thresholds_for(own[0], supposed), supposed
+                )
                 return np.where(is_ignored, IGNORED, ranks.compute(own, supposed))
 
             p[rows] = ranks.compute(blocks, groups[rows])
@@ -112,10 +120,11 @@ class Rule:
             ranks = replace(ranks, scorers=scorers)
         return replace(self, scorer=replace(self.scorer, score=score), ranks=ranks)
 
-    def _write_sets(self, blocks: Sequence[Floats], groups: Ints, out: Bools) -> None:
-        """Write a block's sets, with the levels first."""
+    def _write_sets(
+        self, blocks: Sequence[Floats], groups: Ints, thresholds: Floats, out: Bools
+    ) -> None:
+        """Write a block's sets, with the levels first. One model uses `thresholds`."""
         if len(blocks) == 1:
-            thresholds = self.thresholds_for(blocks[0], groups)
             self.scorer.select(blocks[0], groups, thresholds, out)
         elif self.ranks is not None:
             self.ranks.write_sets(blocks, groups, out)
@@ -123,29 +132,32 @@ class Rule:
             # Without p-values, a label needs the votes of half of the models.
             votes = np.empty((len(blocks), *out.shape), dtype=bool)
             for proba, own in zip(blocks, votes, strict=True):
-                self._write_sets([proba], groups, own)
+                self.scorer.select(
+                    proba, groups, self.thresholds_for(proba, groups), own
+                )
             out[:] = 2 * votes.sum(axis=0) >= len(blocks)
 
     def _try_sets(self, blocks: Sequence[Floats], rows: Ints, groups: Ints) -> Ints:
         """Return the sets that some rows would get in these groups, by row."""
         blocks = [proba.take(rows, axis=0) for proba in blocks]
+        thresholds = self.thresholds_for(blocks[0], groups)
         sets = np.empty((len(self.levels), *blocks[0].shape), dtype=bool)
-        self._write_sets(blocks, groups, sets)
-        is_ignored = self._is_ignored(blocks[0], groups)
+        self._write_sets(blocks, groups, thresholds, sets)
+        is_ignored = self._is_ignored(thresholds, groups)
         return np.where(is_ignored, np.int8(IGNORED), sets).swapaxes(0, 1)
 
-    def _is_ignored(self, proba: Floats, groups: Ints) -> Bools:
+    def _is_ignored(self, thresholds: Floats, groups: Ints) -> Bools:
         """Mark the labels whose candidate has no threshold, and is promised none.
 
         That is a group for a missing value with too few rows, or a combination of large
         groups that hardly anyone is in, such as children with a degree.
         """
+        is_infinite = np.isposinf(thresholds).any(axis=0)
+        if not is_infinite.any() or not self.target.aims_at_coverage:
+            return np.zeros((1, 1), dtype=bool)
         columns = groups.reshape(len(groups), -1)
         is_missing = np.isin(columns, self.missing_value_groups)
         has_no_promise: Bools = np.any(is_missing, axis=1)
         if self.target.large_groups is not None:
             has_no_promise |= self.target.large_groups[columns].all(axis=1)
-        if not has_no_promise.any() or not self.target.aims_at_coverage:
-            return np.zeros((1, 1), dtype=bool)
-        is_infinite = np.isposinf(self.thresholds_for(proba, groups)).any(axis=0)
         return is_infinite & has_no_promise[:, None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from fair_mapie._compat import count_rows
 from fair_mapie._core.candidates import Candidates
-from fair_mapie._core.rule import Rule
+from fair_mapie._core.rule import Rule, no_groups
 from fair_mapie._estimators.group_index import GroupIndex, read_attributes
 from fair_mapie._estimators.recalibrate import apply_maps
 from fair_mapie._estimators.settings import Settings
@@ -60,7 +60,7 @@ class Predictor:
     def locate(self, features: Data, n_rows: int) -> tuple[Ints, Candidates | None]:
         """Number new rows' groups, if the rule reads them."""
         if self.group_index is None or not self.reads_groups:
-            return np.zeros(n_rows, dtype=np.intp), None
+            return no_groups(n_rows), None
         partition = self.settings.partition
         attributes = read_attributes(partition, features, n_rows)
         allow_unknown = self.settings.handle_unknown == "full_set"

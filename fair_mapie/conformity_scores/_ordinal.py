@@ -1,5 +1,6 @@
 """The score for labels that have an order."""
 
+from itertools import pairwise
 from numbers import Real
 from typing import Self
 
@@ -58,14 +59,16 @@ class Ordinal(BaseScore):
         return self
 
     def score_labels(self, proba: Floats) -> Floats:
-        rising = proba[:, self.columns_]
-        top = round_off_noise(rising).argmax(axis=1)[:, None]
-        places = np.arange(proba.shape[1])
+        # A row for each label, since NumPy compares long rows far faster.
+        rising = np.ascontiguousarray(proba.T[self.columns_])
+        top = round_off_noise(rising).argmax(axis=0)
+        places = np.arange(len(rising))[:, None]
         # The smallest probability so far, walking from the top label in each
         # direction. A 1 stands for the labels on the other side.
-        above = np.where(places >= top, rising, 1)
-        below = np.where(places <= top, rising, 1)
-        upwards = np.minimum.accumulate(above, axis=1)
-        downwards = np.minimum.accumulate(below[:, ::-1], axis=1)[:, ::-1]
+        upwards = np.where(places >= top, rising, 1)
+        downwards = np.where(places <= top, rising, 1)
+        for walk in (upwards, downwards[::-1]):
+            for previous, row in pairwise(walk):
+                np.minimum(previous, row, out=row)
         scores = 1 - np.minimum(upwards, downwards)
-        return scores[:, np.argsort(self.columns_)]
+        return scores[np.argsort(self.columns_)].T
