@@ -216,7 +216,10 @@ def test_folds_that_vote_get_thresholds_from_rows_that_taught_nothing():
 def test_any_partition_takes_attributes_apart():
     class Apart(BasePartition):
         uses_groups, intersect = True, False
-        get_cells, assign_cells = ByGroup.get_cells, ByGroup.assign_cells
+        assign_cells = ByGroup.assign_cells
+
+        def get_cells(self):
+            return self.groups_
 
     proba, y, groups = draw(np.random.default_rng(0), 800, n_groups=4)
     attributes = two_attributes(groups)

@@ -63,6 +63,9 @@ class Calibration:
     candidates : object, default=None
         The groups that rows without an attribute could be in, unless the partition is
         blind. The rule reads them, so that a partition needn't.
+    floors : ndarray of shape (n_classes,), default=None
+        Each label's `min_label_coverage`, or 0. :meth:`BasePartition.fit` makes it part
+        of the score, so that a partition needn't read it.
     proba_by_fold : callable, default=None
         If each fold has its own recalibration: takes the positions of some rows, and
         returns their out-of-fold probabilities under each of those.
@@ -101,6 +104,7 @@ class Calibration:
     cover_unweighted: bool = False
     is_new: Bools | None = None
     candidates: Candidates | None = None
+    floors: Floats | None = None
     proba_by_fold: Callable[[Ints], list[Floats]] | None = None
 
     @cached_property
@@ -243,12 +247,15 @@ def count_by_group(calibration: Calibration, rows: Ints) -> Ints:
 
 
 def groups_to_cover(
-    calibration: Calibration, counts: Floats | Ints, rate: float
+    calibration: Calibration, counts: Floats | Ints, rate: float, small_groups: Ints
 ) -> Bools:
-    """Mark all groups, but those for a missing value that would only add noise.
+    """Mark the groups that a blind rule must serve, given their counts.
 
-    Nothing is promised to such a group. It counts if it is as large as the smallest
-    real one, or has rows for 20 errors at this `rate`, which fix it to within a fifth.
+    Nothing is promised to a group for a missing value. It counts if it is as large as
+    the smallest real one, or has rows for 20 errors at this `rate`, which fix it to
+    within a fifth. Otherwise it would only add noise.
     """
-    smallest_group = np.delete(counts, calibration.missing_value_groups).min()
-    return counts >= min(smallest_group, 20 / rate)
+    others = np.append(calibration.missing_value_groups, small_groups)
+    is_covered = counts >= min(np.delete(counts, others).min(), 20 / rate)
+    is_covered[small_groups] = False
+    return is_covered

@@ -3,7 +3,7 @@
 from fractions import Fraction
 from functools import lru_cache
 from itertools import pairwise
-from math import ceil
+from math import ceil, log
 
 import numpy as np
 import pandas as pd
@@ -30,8 +30,11 @@ def required_rank(counts: Ints, level: float) -> Floats:
     return whole + rest / fraction.denominator
 
 
-def rows_needed(level: float) -> int:
+def rows_needed(level: float, certainty: float | None = None) -> int:
     """Return the smallest count with a finite threshold."""
+    if certainty is not None:
+        # The largest of n scores covers the level with chance 1 - level**n.
+        return ceil(log(1 - certainty) / log(level))
     fraction = _exact(level)
     return ceil(fraction / (1 - fraction))
 

@@ -72,7 +72,9 @@ class CellScorer:
 
     def _transform(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
         z = self.transform.apply(scores, proba, groups)
-        return check_scores(z, proba, f"{type(self.transform).__name__}.apply")
+        z = check_scores(z, proba, f"{type(self.transform).__name__}.apply")
+        # A label within its floor is in every set.
+        return np.where(scores == -np.inf, -np.inf, z)
 
     def _true_z(self, calibration: Calibration, rows: Ints) -> Floats:
         # The transform must treat these rows as it will treat new ones.
@@ -81,6 +83,10 @@ class CellScorer:
         for part, proba in row_blocks(calibration.proba, rows, checked=True):
             scores = self.score.checked_scores(proba)
             true_labels = np.arange(len(proba)), calibration.y[rows[part]]
+            if calibration.floors is not None:
+                scores[true_labels] = self.score.score_true_labels(
+                    proba, true_labels[1]
+                )
             z[part] = self._transform(scores, proba, groups[part])[true_labels]
 
         if len(rows):

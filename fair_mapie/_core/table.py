@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.stats import binom
 
 from fair_mapie._core import ranks
 from fair_mapie._core.weightings import (
@@ -93,13 +94,16 @@ class ScoreTable:
             counts = effective_counts(own.sums, own.squares).astype(np.intp)
             self.effective_counts = np.minimum(self.effective_counts, counts)
 
-    def thresholds(self, levels: Floats) -> Floats:
+    def thresholds(self, levels: Floats, certainty: float | None = None) -> Floats:
         """Return each cell's ceil((n + 1) * level)-th smallest score.
 
         Parameters
         ----------
         levels : ndarray of shape (n_levels,)
             The confidence levels.
+        certainty : float, default=None
+            If given, take the lowest rank that covers the level with this chance. That
+            needs independent rows of equal weight.
 
         Returns
         -------
@@ -108,7 +112,9 @@ class ScoreTable:
         """
         thresholds = np.full((len(self.sizes), len(levels)), np.inf)
         for column, level in enumerate(levels):
-            if self._weightings:
+            if certainty is not None:
+                rank = binom.ppf(certainty, self.sizes, level).astype(np.intp) + 1
+            elif self._weightings:
                 each = [self._weighted_ranks(own, level) for own in self._weightings]
                 rank = np.max(each, axis=0)
             else:

@@ -89,6 +89,8 @@ class Quantiles(Target):
         Every cell gets at least the quantiles of these cells, less `slack`.
     slack : float, default=0
         See `shared`.
+    certainty : float, default=None
+        As in :meth:`ScoreTable.thresholds`. Such sets have no p-values.
 
     Examples
     --------
@@ -111,14 +113,15 @@ class Quantiles(Target):
         own: bool = True,
         shared: Data = (),
         slack: float = 0,
+        certainty: float | None = None,
     ) -> None:
-        self._source: tuple[ScoreTable, Floats] | None = table, levels
+        self._source = (table, levels) if certainty is None else None
         self._own = own
         self._shared = np.array(shared, dtype=np.intp)
         self._slack = slack
         if not own and not len(self._shared):
             raise ValueError("With own=False, Quantiles needs some shared cells.")
-        quantiles = table.thresholds(levels)
+        quantiles = table.thresholds(levels, certainty)
         thresholds = np.full(quantiles.shape, -np.inf)
         for cells, allowance in comparisons(self, [np.arange(len(quantiles))]):
             thresholds = np.maximum(thresholds, quantiles[cells.ravel()] - allowance)

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+
 from fair_mapie._typing import Floats, Ints
 
 # A transform's result may move by this much with the batch, as a matrix product does.
@@ -85,3 +87,14 @@ class Identity(Invertible):
 
     def invert(self, z: Floats, proba: Floats, groups: Ints) -> Floats:
         return z
+
+
+class Pooling(Identity):
+    """Counts every row in one more cell, which so gets the threshold of all rows."""
+
+    def __init__(self, cell: int) -> None:
+        self._cell = cell
+
+    def count_in(self, rows: Ints, cells: Ints) -> Ints:
+        is_there = np.any(cells == self._cell, axis=1, keepdims=True)
+        return np.hstack([cells, np.where(is_there, -1, self._cell)])

@@ -28,6 +28,7 @@ from fair_mapie._inputs import (
 )
 from fair_mapie._inputs.blocks import average, read_rows
 from fair_mapie._inputs.groups import warn_of_missing
+from fair_mapie._inputs.parameters import read_caps
 from fair_mapie._inputs.people import count_people
 from fair_mapie._models.fitted import Models
 from fair_mapie._models.splitting import Splits
@@ -101,22 +102,34 @@ def conformalize_models(
 
 def check_problem(
     settings: Settings, sample: Sample, splits: Splits | None
-) -> GroupIndex | None:
+) -> tuple[GroupIndex | None, Floats | None]:
     """Refuse settings that can't work on these rows. No model is needed to tell.
 
-    Return the groups that were checked, if there are any.
+    Return the groups and the labels' floors, if there are any.
     """
     index, groups = None, ["all"]
     if settings.partition.uses_groups and sample.attributes is not None:
         index = GroupIndex(sample.attributes, settings.partition.intersect)
         groups = index.keys
+    floors = None
+    if settings.min_label_coverage is not None:
+        given = read_caps(
+            settings.min_label_coverage, sample.classes, "min_label_coverage"
+        )
+        floors = np.nan_to_num(given) if np.any(given > 0) else None
+    design = {
+        "cv": splits is not None and splits.folds is not None,
+        "groups": "groups" in sample.design,
+        "sample_weight": sample.weights is not None,
+        "training weights": splits is not None and sample.weights is not None,
+        "min_label_coverage": floors is not None,
+    }
     prepare(
         copy(settings.partition),
         check_classes(sample.classes, "The model's classes_"),
         groups,
         settings.levels,
-        has_folds=splits is not None and splits.folds is not None,
-        weights_train=splits is not None and sample.weights is not None,
+        design,
     )
     # A score checks its settings when it is fitted.
     fit_score(settings.score, sample.classes, sample.label_order, 0)
@@ -129,7 +142,7 @@ def check_problem(
             f"needs {rows_needed(level)}, however many rows they have. Add "
             "people, hold out more of them, or set cv=5 so that all calibrate."
         )
-    return index
+    return index, floors
 
 
 def calibrate(
@@ -152,7 +165,7 @@ def calibrate(
             f"The model gave probabilities for {len(proba)} rows, but y has "
             f"{len(sample.y)}."
         )
-    index = check_problem(settings, sample, splits)
+    index, floors = check_problem(settings, sample, splits)
     if recalibrated is None:
         recalibrated = recalibrate(
             settings, models, sample, proba, random_state, splits, memory
@@ -196,6 +209,7 @@ def calibrate(
         cover_unweighted=splits is not None,
         is_new=is_new if is_new.any() else None,
         candidates=candidates,
+        floors=floors,
         proba_by_fold=proba_by_fold if len(maps) > 1 else None,
     )
     # This pass over all rows validates the probabilities, which later ones rely on.

@@ -1,6 +1,6 @@
 """The scikit-learn meta-estimator."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Literal, Self
@@ -68,6 +68,10 @@ class FairConformalClassifier(
         Where coverage holds. See :mod:`fair_mapie.partitions`.
     confidence_level : float or list of float, default=0.9
         The share of sets that should hold the true label.
+    min_label_coverage : float or dict, default=None
+        A floor for the coverage of each true label, or of those in a dict such as
+        ``{"melanoma": 0.95}``. The partition still keeps its own promise. One that
+        fixes the size, or makes decisions, refuses it.
     conformity_score : str, BaseScore or MAPIE score, default="lac"
         A name such as ``"lac"`` or ``"aps"``, or a score object. See
         :mod:`fair_mapie.conformity_scores`.
@@ -136,6 +140,7 @@ class FairConformalClassifier(
         partition: str | BasePartition = "marginal",
         *,
         confidence_level: float | Iterable[float] = 0.9,
+        min_label_coverage: float | Mapping[Any, float] | None = None,
         conformity_score: Any = "lac",
         recalibrate: bool | Literal["auto"] = "auto",
         conformalize_size: float = 0.25,
@@ -150,6 +155,7 @@ class FairConformalClassifier(
         self.estimator = estimator
         self.partition = partition
         self.confidence_level = confidence_level
+        self.min_label_coverage = min_label_coverage
         self.conformity_score = conformity_score
         self.recalibrate = recalibrate
         self.conformalize_size = conformalize_size
@@ -386,6 +392,7 @@ class FairConformalClassifier(
             self.n_jobs,
             self.recalibrate,
             self.sensitive_columns,
+            self.min_label_coverage,
         )
         rng = make_generator(self.random_state)
         split_seed, calibration_seed = rng.integers(2**31, size=2).tolist()

@@ -15,7 +15,7 @@ from fair_mapie._inputs import (
     take_rows,
 )
 from fair_mapie._inputs.labels import encode_truth, warn_of_new_labels
-from fair_mapie._inputs.people import read_people, take
+from fair_mapie._inputs.people import count_people, read_people, take
 from fair_mapie._inputs.weights import read_weights, relative_weights
 from fair_mapie._typing import Data, Floats, Ints
 
@@ -89,9 +89,7 @@ def read_sample(
     people = read_people(groups, len(codes))
     weights = relative_weights(weights)
 
-    design = []
-    if people is not None and people.max(initial=0) + 1 < len(people):
-        design.append("groups")
+    design = ["groups"] if count_people(people, len(codes)) < len(codes) else []
     if weights is not None or kept is not None:
         design.append("sample_weight")
     order = category_order(y)

@@ -1,6 +1,7 @@
 """The conformal settings of an estimator or a comparison, checked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -28,6 +29,7 @@ class Settings:
     n_jobs: int | None
     recalibrate: bool | Literal["auto"]
     sensitive_columns: Data
+    min_label_coverage: float | Mapping[Any, float] | None
 
 
 def read_settings(
@@ -39,6 +41,7 @@ def read_settings(
     n_jobs: int | None = None,
     recalibrate: bool | Literal["auto"] = False,
     sensitive_columns: Data = None,
+    min_label_coverage: float | Mapping[Any, float] | None = None,
 ) -> Settings:
     """Check what the user passed, and turn names into objects."""
     check_option(allow_empty, "allow_empty", [True, False])
@@ -54,4 +57,5 @@ def read_settings(
         n_jobs=n_jobs,
         recalibrate=recalibrate,
         sensitive_columns=sensitive_columns,
+        min_label_coverage=copy(min_label_coverage),
     )

@@ -1,6 +1,6 @@
 """MAPIE's split conformal classifier, as an adapter over the core."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -49,6 +49,10 @@ class FairSplitConformalClassifier(
         Seeds randomized scores, and partitions that split the calibration rows.
     partition : str or BasePartition, default="marginal"
         Where coverage holds. See :mod:`fair_mapie.partitions`.
+    min_label_coverage : float or dict, default=None
+        A floor for the coverage of each true label, or of those in a dict such as
+        ``{"melanoma": 0.95}``. The partition still keeps its own promise. One that
+        fixes the size, or makes decisions, refuses it.
     allow_empty : bool, default=True
         If False, the top label is added to an empty set.
     handle_unknown : {"error", "full_set"}, default="error"
@@ -80,6 +84,7 @@ class FairSplitConformalClassifier(
         random_state: Seed = None,
         *,
         partition: str | BasePartition = "marginal",
+        min_label_coverage: float | Mapping[Any, float] | None = None,
         allow_empty: bool = True,
         handle_unknown: Literal["error", "full_set"] = "error",
     ) -> None:
@@ -90,6 +95,7 @@ class FairSplitConformalClassifier(
             allow_empty,
             handle_unknown,
             n_jobs,
+            min_label_coverage=min_label_coverage,
         )
         self._random_state = random_state
         self._fingerprint: Fingerprint | None = None
@@ -218,6 +224,7 @@ def as_split_classifier(
         n_jobs=settings.n_jobs,
         random_state=random_state,
         partition=settings.partition,
+        min_label_coverage=settings.min_label_coverage,
         allow_empty=settings.allow_empty,
         handle_unknown=settings.handle_unknown,
     )

@@ -57,23 +57,25 @@ def make_generator(random_state: Seed) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-def read_caps(max_error: float | Mapping[Any, float], labels: Data) -> Floats:
-    """Return one cap for each label, or NaN where a dict names none."""
+def read_caps(
+    shares: float | Mapping[Any, float], labels: Data, name: str = "max_error"
+) -> Floats:
+    """Return a share from 0 to below 1 for each label; NaN where a dict names none."""
     known = check_classes(labels, "labels")
-    if not isinstance(max_error, Mapping):
-        check_real(max_error, "max_error", 0, 1)
-        return np.full(len(known), float(max_error))
-    if not max_error:
+    if not isinstance(shares, Mapping):
+        check_real(shares, name, 0, 1, closed="left")
+        return np.full(len(known), float(shares))
+    if not shares:
         raise ValueError(
-            "max_error is an empty dict, which caps nothing. Pass one number, or a cap "
+            f"{name} is an empty dict, which asks for nothing. Pass one number, or one "
             f"for any of the labels {preview(known)}."
         )
 
-    caps = np.full(len(known), np.nan)
-    for label, cap in max_error.items():
-        check_real(cap, f"max_error for {label!r}", 0, 1)
-        caps[find_label(label, known, "max_error")] = cap
-    return caps
+    by_label = np.full(len(known), np.nan)
+    for label, share in shares.items():
+        check_real(share, f"{name} for {label!r}", 0, 1, closed="left")
+        by_label[find_label(label, known, name)] = share
+    return by_label
 
 
 def find_label(label: Any, labels: list[Any], argument: str) -> int:

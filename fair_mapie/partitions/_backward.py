@@ -114,6 +114,14 @@ class Backward(Marginal):
     def describe_guarantee(self) -> str:
         return "overall" if self.max_size == "auto" else AT_THE_BOUND
 
+    def _refusals(self) -> dict[str, str]:
+        return {
+            "min_label_coverage": (
+                "Backward caps the size, so it can't also promise min_label_coverage. "
+                "Use another partition."
+            )
+        }
+
     def fit(self, calibration: Calibration) -> Self:
         if isinstance(calibration.score, Ordinal):
             raise ValueError(

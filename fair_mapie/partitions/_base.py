@@ -5,25 +5,32 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from fair_mapie._core.calibration import Calibration, without_reserved
+from fair_mapie._core.calibration import Calibration, count_by_group, without_reserved
+from fair_mapie._core.floors import FlooredScore, with_floors
 from fair_mapie._core.p_values import PValues
+from fair_mapie._core.ranks import rows_needed
 from fair_mapie._core.rule import Rule
 from fair_mapie._core.scorer import CellScorer
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target, follows_ranks
 from fair_mapie._core.transform import Identity, Transform
 from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._inputs.people import count_people
 from fair_mapie._typing import Floats, Ints
+from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.partitions._messages import (
     describe_design,
     describe_folds,
+    warn_of_rare_labels,
     warn_of_small_cells,
     warn_of_uneven_rows,
 )
@@ -59,6 +66,11 @@ class BasePartition(BaseEstimator, ABC):
         value None stands for rows that lack the attribute. Unless the rule is blind,
         they get the most generous set of the groups that they could be in, and of None
         itself where it has enough rows.
+    small_groups_ : ndarray of shape (n_small,)
+        The positions in `groups_` of those under `min_group_size`.
+    floor_thresholds_ : ndarray of shape (n_classes,)
+        A label is also in the set if its score is at most this; -inf unless the label
+        has a `min_label_coverage`.
     transform_ : Transform
         What `learn` returned, or the identity.
     rule_ : object
@@ -81,9 +93,10 @@ class BasePartition(BaseEstimator, ABC):
     """
 
     uses_groups: ClassVar[bool] = False
-    # A subclass may take these two as parameters.
+    # A subclass may take these as parameters.
     blind = False
     intersect = True
+    min_group_size = 0
     # Whether no cell depends on a model, as the proof for several folds needs.
     _has_fixed_cells = False
 
@@ -227,10 +240,20 @@ class BasePartition(BaseEstimator, ABC):
             The fitted partition.
         """
         has_folds = calibration.folds is not None
-        weights_train = len(calibration.weightings) > 1
+        n_rows = len(calibration.y)
+        design = {
+            "cv": has_folds,
+            "groups": count_people(calibration.people, n_rows) < n_rows,
+            "sample_weight": calibration.weights is not None,
+            "training weights": len(calibration.weightings) > 1,
+            "min_label_coverage": calibration.floors is not None,
+        }
         problem = calibration.classes, calibration.group_keys, calibration.levels
-        prepare(self, *problem, has_folds, weights_train)
+        prepare(self, *problem, design)
         self.coverage_ = calibration.levels
+        self.small_groups_: Ints = np.empty(0, dtype=np.intp)
+        if self.min_group_size:
+            self.small_groups_ = self._find_small_groups(calibration)
 
         self.rule_, table = self._calibrate(calibration)
 
@@ -239,18 +262,27 @@ class BasePartition(BaseEstimator, ABC):
         cells = list(self.get_cells())
         self.cells_ = cells if target.cells is None else target.cells
         self.counts_ = table.counts if target.counts is None else target.counts
-        self.guarantee_ = describe_design(self.describe_guarantee(), calibration)
+        self.guarantee_ = describe_design(
+            self.describe_guarantee(), calibration, self.small_groups_
+        )
         if has_folds:
             steps = ["assign_cells", "learn", "set_thresholds"]
             is_proved = self._has_fixed_cells and self.rule_.ranks is not None
+            is_proved &= calibration.floors is None
             is_proved &= not overrides(self, steps, since="_has_fixed_cells")
             self.guarantee_ += describe_folds(calibration, table, is_proved)
         if target.aims_at_coverage:
             if np.isposinf(target.thresholds).any():
+                certainty = getattr(self, "certainty", None)
+                needed = rows_needed(self.levels_.max(), certainty)
                 counts = table.effective_counts
-                warn_of_small_cells(self.rule_, cells, counts, calibration)
+                warn_of_small_cells(self.rule_, cells, counts, needed, calibration)
             if calibration.people is not None:
                 warn_of_uneven_rows(table, cells, calibration)
+        self.floor_thresholds_: Floats = np.full(len(self.classes_), -np.inf)
+        if isinstance(self.rule_.scorer.score, FlooredScore):
+            self.floor_thresholds_ = self.rule_.scorer.score.quantiles.copy()
+            warn_of_rare_labels(self.floor_thresholds_, calibration)
         return self
 
     def to_frame(self) -> pd.DataFrame:
@@ -283,9 +315,13 @@ class BasePartition(BaseEstimator, ABC):
         learning, setting = parts if parts and is_split else (everyone, everyone)
         setting = without_reserved(calibration, setting)
 
-        scorer = self._learn_scorer(calibration, learning)
-        table = scorer.tabulate(calibration, setting)
-        target = self.set_thresholds(table, calibration, setting)
+        floored = calibration
+        if calibration.floors is not None:
+            free = without_reserved(calibration, everyone)
+            floored = with_floors(calibration, calibration.floors, free)
+        scorer = self._learn_scorer(calibration, learning, floored.score)
+        table = scorer.tabulate(floored, setting)
+        target = self.set_thresholds(table, floored, setting)
         _check_target(target, scorer, calibration)
         missing = calibration.missing_value_groups
         has_folds = folds is not None
@@ -307,18 +343,23 @@ class BasePartition(BaseEstimator, ABC):
         for fold in range(folds.max() + 1):
             if parts is not None:
                 others = np.flatnonzero(folds != fold)
-                scorer = copy(self)._learn_scorer(calibration, others)
+                scorer = copy(self)._learn_scorer(calibration, others, floored.score)
             own = without_reserved(calibration, np.flatnonzero(folds == fold))
             scorers.append(scorer)
-            tables.append(scorer.tabulate(calibration, own))
+            tables.append(scorer.tabulate(floored, own))
         return replace(rule, ranks=PValues(scorers, tables, target, levels)), table
 
-    def _learn_scorer(self, calibration: Calibration, rows: Ints) -> CellScorer:
+    def _learn_scorer(
+        self, calibration: Calibration, rows: Ints, score: BaseScore
+    ) -> CellScorer:
         """Learn from `rows`, and keep the result apart from any later change."""
+        if calibration.floors is not None:
+            # The served floors depend on the other rows, and `learn` must not.
+            calibration = with_floors(calibration, calibration.floors, rows)
         transform = self.learn(calibration, rows)
         self.transform_ = Identity() if transform is None else transform
         return CellScorer(
-            score=calibration.score,
+            score=score,
             transform=self.transform_,
             # On a copy, so that a later `set_params` changes no set.
             assign_cells=partial(_assign_cells, copy(self)),
@@ -327,8 +368,19 @@ class BasePartition(BaseEstimator, ABC):
             name=type(self).__name__,
         )
 
-    def _check_design(self, has_folds: bool, weights_train: bool) -> None:
-        """Refuse folds, or weights that may only balance classes, where they fail."""
+    def _refusals(self) -> dict[str, str]:
+        """Return an error for each part of a `design` that the settings can't take."""
+        return {}
+
+    def _find_small_groups(self, calibration: Calibration) -> Ints:
+        counts = count_by_group(calibration, np.arange(len(calibration.y)))
+        is_small = counts < self.min_group_size
+        if np.delete(is_small, calibration.missing_value_groups).all():
+            raise ValueError(
+                f"min_group_size={self.min_group_size} leaves no group: the largest "
+                f"has {counts.max()} calibration rows, or people. Lower it."
+            )
+        return np.flatnonzero(is_small)
 
 
 def prepare(
@@ -336,15 +388,26 @@ def prepare(
     classes: list[Any],
     groups: list[Any],
     levels: Floats,
-    has_folds: bool,
-    weights_train: bool,
+    design: dict[str, bool],
 ) -> None:
-    """Tell a partition its problem, and let it refuse before a model trains."""
+    """Tell a partition its problem, and let it refuse before a model trains.
+
+    `design` says which of these the fit has: "cv" (several folds), "groups",
+    "sample_weight", "training weights" and "min_label_coverage".
+    """
     partition.classes_ = classes
     partition.groups_ = groups
     partition.levels_ = levels
     partition.check_settings(len(classes), len(groups))
-    partition._check_design(has_folds, weights_train)
+    check_scalar(partition.min_group_size, "min_group_size", Integral, min_val=0)
+    if partition.min_group_size and not (partition.blind and partition.uses_groups):
+        raise ValueError(
+            "min_group_size keeps a small group from setting everyone's threshold, "
+            "which it does only in a blind rule that serves each group. Leave it out."
+        )
+    for name, is_there in design.items():
+        if is_there and name in partition._refusals():
+            raise ValueError(partition._refusals()[name])
 
 
 def overrides(partition: BasePartition, names: list[str], since: str) -> bool:

@@ -19,6 +19,16 @@ from fair_mapie.partitions._messages import warn_if_short
 from fair_mapie.partitions._sampling import sample_at_random
 
 MEAN_SIZE: list[Any] = [Interval(Real, 0, None, closed="neither"), None]
+BUDGET_REFUSALS = {
+    "cv": (
+        "mean_size can't be used with several folds: no row is new to all the models, "
+        "so none can tell how large their joint sets are. Leave cv out."
+    ),
+    "min_label_coverage": (
+        "mean_size fixes the size, so it can't also promise min_label_coverage. Leave "
+        "one of them out."
+    ),
+}
 
 
 class Budget(Target):
@@ -104,15 +114,6 @@ def _sets(
 
 def _one_cell(proba: Floats, groups: Ints) -> Ints:
     return np.zeros((1, 1), dtype=np.intp)
-
-
-def check_no_folds(mean_size: float | None, has_folds: bool) -> None:
-    """Refuse a budget for several models."""
-    if mean_size is not None and has_folds:
-        raise ValueError(
-            "mean_size can't be used with several folds: no row is new to all the "
-            "models, so none can tell how large their joint sets are. Leave cv out."
-        )
 
 
 def report_budget(partition: BasePartition, mean_size: float) -> float:

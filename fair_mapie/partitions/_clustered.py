@@ -13,7 +13,7 @@ from fair_mapie._compat import Interval, StrOptions, check_parameters
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import rows_needed
 from fair_mapie._core.table import ScoreTable
-from fair_mapie._core.transform import Identity, Transform
+from fair_mapie._core.transform import Pooling, Transform
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
 
@@ -81,7 +81,7 @@ class _Clustered(BasePartition):
         self.key_cells_ = cells
         self._clusters = [(k, names[cell]) for k, cell in zip(keys, cells, strict=True)]
         if self.rare == "pooled" and "rare" in names:
-            return _AllRowsCountIn(names.index("rare"))
+            return Pooling(names.index("rare"))
         return None
 
     def get_cells(self) -> list[Any]:
@@ -138,17 +138,6 @@ class _Clustered(BasePartition):
         new_numbers = np.argsort(easiest_first)
         clusters[common] = new_numbers[kmeans.labels_[profile_of]]
         return clusters
-
-
-class _AllRowsCountIn(Identity):
-    """Gives one cell the threshold of all rows."""
-
-    def __init__(self, cell: int) -> None:
-        self._cell = cell
-
-    def count_in(self, rows: Ints, cells: Ints) -> Ints:
-        also = np.where(cells == self._cell, -1, self._cell)
-        return np.hstack([cells, also])
 
 
 class LabelClustered(_Clustered):

@@ -7,14 +7,19 @@ import numpy as np
 from fair_mapie._compat import check_parameters
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.table import ScoreTable
-from fair_mapie._core.targets import Target
+from fair_mapie._core.targets import Quantiles, Target
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._budget import (
+    BUDGET_REFUSALS,
     MEAN_SIZE,
     Budget,
-    check_no_folds,
     report_budget,
+)
+from fair_mapie.partitions._certainty import (
+    CERTAINTY,
+    CERTAINTY_REFUSALS,
+    describe_certainty,
 )
 from fair_mapie.partitions._messages import AT_THE_BOUND
 
@@ -32,6 +37,10 @@ class Marginal(BasePartition):
         the calibration rows find that threshold, and the others measure its coverage.
         The level then only decides whether to raise
         :class:`~fair_mapie.exceptions.SizeCapWarning`. It takes no folds.
+    certainty : float, default=None
+        By default, coverage reaches the level on average over calibrations. If given,
+        it does so for this calibration, with this chance. That takes no folds, `groups`
+        or weights, and gives no p-values.
 
     Attributes
     ----------
@@ -52,15 +61,23 @@ class Marginal(BasePartition):
     """
 
     _has_fixed_cells = True
-    # For a subclass whose `__init__` doesn't set it.
+    # For a subclass whose `__init__` doesn't set them.
     mean_size: float | None = None
+    certainty: float | None = None
 
-    def __init__(self, *, mean_size: float | None = None) -> None:
+    def __init__(
+        self, *, mean_size: float | None = None, certainty: float | None = None
+    ) -> None:
         self.mean_size = mean_size
+        self.certainty = certainty
 
     def check_settings(self, n_classes: int, n_groups: int) -> None:
-        if self.mean_size is not None:
-            check_parameters(self, {"mean_size": MEAN_SIZE})
+        check_parameters(self, {"mean_size": MEAN_SIZE, "certainty": CERTAINTY})
+        if self.mean_size is not None and self.certainty is not None:
+            raise ValueError(
+                "mean_size fixes the size, so it can't also reach the level with a "
+                "certainty. Read its coverage_bound_, or leave mean_size out."
+            )
 
     def get_cells(self) -> list[Any]:
         return ["all"]
@@ -77,11 +94,13 @@ class Marginal(BasePartition):
         self, table: ScoreTable, calibration: Calibration, rows: Ints
     ) -> Target:
         if self.mean_size is None:
-            return super().set_thresholds(table, calibration, rows)
+            return Quantiles(table, calibration.levels, certainty=self.certainty)
         return Budget(self.mean_size, self, calibration, rows)
 
     def describe_guarantee(self) -> str:
-        return "overall" if self.mean_size is None else AT_THE_BOUND
+        if self.mean_size is not None:
+            return AT_THE_BOUND
+        return describe_certainty("overall", self.certainty)
 
     def fit(self, calibration: Calibration) -> Self:
         super().fit(calibration)
@@ -89,5 +108,7 @@ class Marginal(BasePartition):
             self.coverage_bound_ = report_budget(self, self.mean_size)
         return self
 
-    def _check_design(self, has_folds: bool, weights_train: bool) -> None:
-        check_no_folds(self.mean_size, has_folds)
+    def _refusals(self) -> dict[str, str]:
+        if self.certainty is not None:
+            return CERTAINTY_REFUSALS
+        return {} if self.mean_size is None else BUDGET_REFUSALS

@@ -10,14 +10,14 @@ from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import rows_needed
 from fair_mapie._core.rule import Rule
 from fair_mapie._core.table import ScoreTable
-from fair_mapie._inputs import preview
+from fair_mapie._inputs import describe_key, preview
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeCapWarning, SmallCellWarning, UnevenRowsWarning
 
 AT_THE_BOUND = "overall, not at the level but at coverage_bound_, with 95% confidence"
 
 
-def describe_design(where: str, calibration: Calibration) -> str:
+def describe_design(where: str, calibration: Calibration, small_groups: Ints) -> str:
     """Add to `where` whom the guarantee is for."""
     text = where
     if calibration.people is not None:
@@ -30,6 +30,11 @@ def describe_design(where: str, calibration: Calibration) -> str:
         text += ", among those who answered"
     if calibration.is_new is not None:
         text += ", as far as new labels allow"
+    names = [describe_key(calibration.group_keys[group]) for group in small_groups]
+    if names:
+        text += f", but not in the groups under min_group_size ({'; '.join(names)})"
+    if calibration.floors is not None:
+        text += ", and for each label at its min_label_coverage"
     return text
 
 
@@ -49,12 +54,11 @@ def describe_folds(calibration: Calibration, table: ScoreTable, is_proved: bool)
 
 
 def warn_of_small_cells(
-    rule: Rule, cells: list[Any], counts: Ints, calibration: Calibration
+    rule: Rule, cells: list[Any], counts: Ints, needed: int, calibration: Calibration
 ) -> None:
     """Name the cells that have no finite threshold for want of rows."""
     unbounded = np.isposinf(rule.target.thresholds).any(axis=1)
     level = calibration.levels.max()
-    needed = rows_needed(level)
     target = rule.target
     if target.cells is None or target.counts is None:
         small = _find_small(cells, unbounded & (counts < needed))
@@ -99,6 +103,19 @@ def _is_missing_value(cell: Any) -> bool:
     if isinstance(cell, tuple):
         return any(map(_is_missing_value, cell))
     return cell is None
+
+
+def warn_of_rare_labels(floor_thresholds: Floats, calibration: Calibration) -> None:
+    """Name the labels that have too few rows for a threshold at their floor."""
+    rare = [calibration.classes[i] for i in np.flatnonzero(floor_thresholds == np.inf)]
+    if rare:
+        warnings.warn(
+            f"The label(s) {preview(rare)} have too few calibration rows for their "
+            "min_label_coverage, so they are in every set. Add rows, or pass a dict "
+            "that leaves them out.",
+            SmallCellWarning,
+            stacklevel=2,
+        )
 
 
 def warn_of_uneven_rows(

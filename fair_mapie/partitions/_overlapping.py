@@ -20,7 +20,7 @@ class OverlappingTarget(Target):
     reads_weights = True
 
     def __init__(
-        self, calibration: Calibration, rows: Ints, by_group: ScoreTable
+        self, calibration: Calibration, rows: Ints, by_group: ScoreTable, lowest: Floats
     ) -> None:
         combinations, combination_of = distinct_rows(calibration.groups[rows])
         scores = calibration.scores[rows]
@@ -29,6 +29,7 @@ class OverlappingTarget(Target):
         table = calibration.tabulate(rows, scores, combination_of, len(combinations))
         self.counts = table.counts
         self._levels = calibration.levels
+        self._lowest = lowest
         self._n_groups = len(keys)
         # The proof needs each person's rows to be in one combination.
         n_people = count_people(take(calibration.people, rows), len(rows))
@@ -84,7 +85,7 @@ class OverlappingTarget(Target):
         """Return the largest fits at a new row in `groups` that lies above them."""
         new_row = np.bincount(groups, minlength=self._n_groups)
         is_same = (self._combinations == groups).all(axis=1)
-        thresholds = np.full(len(self._levels), -np.inf)
+        thresholds = self._lowest.copy()
         for regressions, by_combination, by_group in self._weightings:
             # The largest of its groups' weights could outweigh an oversampled group.
             known = by_combination[is_same] if is_same.any() else by_group[groups]

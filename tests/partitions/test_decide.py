@@ -220,7 +220,7 @@ class NeverTrained(PassThrough):
 @pytest.mark.parametrize(
     ("settings", "level", "message"),
     [
-        ({"max_error": 0}, 0.9, "max_error"),
+        ({"max_error": -0.1}, 0.9, "max_error"),
         ({"max_error": 5}, 0.9, "max_error"),
         ({"max_error": {0: np.nan}}, 0.9, "max_error"),
         ({"max_error": {"0": 0.1}}, 0.9, "names the label '0'"),

@@ -31,6 +31,23 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     "blind": ["boolean"],
     "intersect": ["boolean"],
 }
+_REFUSALS = {
+    "cv": (
+        "DecideOrDefer can't use several folds: its bound is for one model, on rows "
+        "that the model never saw. Leave cv out, and raise conformalize_size if you "
+        "need more calibration rows."
+    ),
+    "training weights": (
+        "DecideOrDefer can't tell whether weights that train the model stand for a "
+        "population or only balance classes, and its caps depend on which. Fit the "
+        "model yourself, and pass it in a FrozenEstimator, with other rows. Give those "
+        "sample_weight only for a population."
+    ),
+    "min_label_coverage": (
+        "DecideOrDefer aims at no coverage, so it takes no min_label_coverage. To cap "
+        "the cases of a true label that get another decision, use its max_miss."
+    ),
+}
 # One row in this many chooses where the tests start.
 _PLANNING = 10
 
@@ -151,7 +168,9 @@ class DecideOrDefer(BasePartition):
                 # A missing value that won't be tested mustn't move everyone's start.
                 tally = cases.tally(thresholds, cap, self.certainty)
                 counts = scale * tally.decided[:, -1]
-                chances[~groups_to_cover(calibration, counts, cap)] = 0
+                chances[
+                    ~groups_to_cover(calibration, counts, cap, self.small_groups_)
+                ] = 0
             self._plans.append((thresholds, choose_starts(chances, self.blind)))
         return Confidence()
 
@@ -169,7 +188,9 @@ class DecideOrDefer(BasePartition):
             candidates, starts = self._plans[label]
             cap = self.max_error_[label]
             tally = cases.tally(candidates, cap, self.certainty)
-            tested = groups_to_cover(calibration, tally.decided[:, -1], cap)
+            tested = groups_to_cover(
+                calibration, tally.decided[:, -1], cap, self.small_groups_
+            )
             last = walk_down(
                 tally,
                 starts,
@@ -251,20 +272,8 @@ class DecideOrDefer(BasePartition):
             **self._evidence,
         )
 
-    def _check_design(self, has_folds: bool, weights_train: bool) -> None:
-        if has_folds:
-            raise ValueError(
-                "DecideOrDefer can't use several folds: its bound is for one model, on "
-                "rows that the model never saw. Leave cv out, and raise "
-                "conformalize_size if you need more calibration rows."
-            )
-        if weights_train:
-            raise ValueError(
-                "DecideOrDefer can't tell whether weights that train the model stand "
-                "for a population or only balance classes, and its caps depend on "
-                "which. Fit the model yourself, and pass it in a FrozenEstimator, with "
-                "other rows. Give those sample_weight only for a population."
-            )
+    def _refusals(self) -> dict[str, str]:
+        return _REFUSALS
 
     def _read_caps(self) -> Floats:
         default = round(1 - self.levels_[0], 12)

@@ -21,9 +21,9 @@ from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition, show_thresholds
 from fair_mapie.partitions._budget import (
+    BUDGET_REFUSALS,
     MEAN_SIZE,
     Budget,
-    check_no_folds,
     report_budget,
 )
 from fair_mapie.partitions._equal_size.curves import SizeCurves, SizeScale
@@ -291,7 +291,8 @@ class EqualSetSize(BasePartition):
             # No cell can get a size of its own, so even a tiny one sets everyone's.
             if not are_groups:
                 return cells
-            return cells[groups_to_cover(calibration, counts, 1 - self.levels_.max())]
+            rate = 1 - self.levels_.max()
+            return cells[groups_to_cover(calibration, counts, rate, self.small_groups_)]
         if are_groups:
             # Rows without an attribute get their own size if that is larger.
             cells = np.delete(cells, calibration.missing_value_groups)
@@ -308,8 +309,8 @@ class EqualSetSize(BasePartition):
     def _mean_sizes(self, thresholds: Floats) -> Floats:
         return np.where(thresholds < np.inf, self._scale.mean_sizes(thresholds), np.inf)
 
-    def _check_design(self, has_folds: bool, weights_train: bool) -> None:
-        check_no_folds(self.mean_size, has_folds)
+    def _refusals(self) -> dict[str, str]:
+        return {} if self.mean_size is None else BUDGET_REFUSALS
 
 
 def find_tiny_groups(calibration: Calibration, rows: Ints) -> tuple[Ints, Ints]:
