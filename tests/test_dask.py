@@ -103,7 +103,7 @@ def test_metrics_add_up_over_partitions(frames, client, groups):
         .fit(local[features], local.label)
     )
     masks = [clf.predict_mask(frame[features]) for frame in (local, lazy)]
-    for name in set(metrics.__all__) - {"set_metrics"}:
+    for name in set(metrics.__all__) - {"set_metrics", "decisions_to_sets"}:
         metric, values = getattr(metrics, name), []
         for frame, mask in zip((local, lazy), masks, strict=True):
             params = {"labels": clf.classes_, "sample_weight": frame.weight}

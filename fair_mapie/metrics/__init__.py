@@ -1,8 +1,10 @@
 """Metrics of prediction sets, overall and between groups."""
 
+from fair_mapie.metrics._decisions import decisions_to_sets
 from fair_mapie.metrics._metrics import (
     coverage_difference,
     coverage_group_min,
+    coverage_label_min,
     coverage_ratio,
     coverage_score,
     empty_set_rate,
@@ -22,8 +24,10 @@ from fair_mapie.metrics._metrics import (
 __all__ = [
     "coverage_difference",
     "coverage_group_min",
+    "coverage_label_min",
     "coverage_ratio",
     "coverage_score",
+    "decisions_to_sets",
     "empty_set_rate",
     "full_set_rate",
     "label_coverage_difference",

@@ -50,6 +50,45 @@ def coverage_score(
     return _mean("coverage", y_true, y_pred, labels, sample_weight)
 
 
+def coverage_label_min(
+    y_true: Data, y_pred: Data, *, labels: Data = None, sample_weight: Data = None
+) -> float:
+    """Return the coverage of the worst-covered true label.
+
+    Sets can reach their level overall, and never hold a rare label. A label without
+    rows is left out. Every other label counts, however rare, and a new label has
+    coverage 0. So where a label has only a few rows, the result is noisy and tends to
+    be too low; :func:`~fair_mapie.inspection.audit` allows for that.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples, n_classes)
+        The sets, in any form that :func:`coverage_score` takes.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column, as in :func:`coverage_score`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights. A weight of 0 drops the row.
+
+    Returns
+    -------
+    coverage : float
+        From 0 to 1.
+
+    Examples
+    --------
+    >>> from fair_mapie.metrics import coverage_label_min
+    >>> sets = [{"a"}, {"a"}, {"a", "b"}, {"a"}]
+    >>> coverage_label_min(["a", "a", "b", "b"], sets)
+    0.5
+    """
+    arguments = Arguments(y_true, y_pred, labels, sample_weight)
+    totals = add_up("coverage", arguments, by_label=True)
+    coverages, _, _ = totals.extremes("between_groups")
+    return float(coverages.min())
+
+
 def mean_set_size(
     y_true: Data, y_pred: Data, *, labels: Data = None, sample_weight: Data = None
 ) -> float:

@@ -102,7 +102,7 @@ def compare_partitions(
 
     Returns
     -------
-    table : DataFrame of shape (n_partitions, 23)
+    table : DataFrame of shape (n_partitions, 25)
         ``method``, then the mean of each metric of :func:`fairness_scorers` (without
         ``neg_``), and its standard error (``_se``). The errors are those of the random
         splitting, for this model and these rows; new data would vary more.

@@ -17,6 +17,7 @@ _DEFAULT_SIZE_TOLERANCE = 0.25
 _AT_LEAST_0 = Interval(Real, 0, np.inf, closed="both")
 _CONSTRAINTS = {
     "min_coverage": [Interval(Real, 0, 1, closed="both")],
+    "min_label_coverage": [Interval(Real, 0, 1, closed="both"), None],
     "gap_weight": [_AT_LEAST_0],
     "max_gap": [_AT_LEAST_0, None],
     "size_tolerance": [_AT_LEAST_0, None],
@@ -44,6 +45,11 @@ class SelectFairest:
     min_coverage : float
         The coverage that a candidate needs. Set it a little below the confidence level,
         since measured coverage is noisy.
+    min_label_coverage : float, default=None
+        The coverage that a candidate's worst true label needs, on average over the
+        folds: see :func:`~fair_mapie.metrics.coverage_label_min`. Without it, sets that
+        never hold a rare label may win, since they are small. Leave room for noise,
+        which is larger here than for `min_coverage`.
     gap_weight : float, default=1
         How many more labels for everyone it is worth to close one label of gap.
         ``inf`` takes the smallest gap within `size_tolerance`.
@@ -72,6 +78,7 @@ class SelectFairest:
 
     min_coverage: float
     _: KW_ONLY
+    min_label_coverage: float | None = None
     gap_weight: float = 1
     max_gap: float | None = None
     size_tolerance: float | None = None
@@ -87,12 +94,12 @@ class SelectFairest:
             )
 
     def __call__(self, cv_results: Mapping[str, Data]) -> int:
-        coverage = read_score(cv_results, f"mean_test_{self.coverage}")
         size = -read_score(cv_results, f"mean_test_{_size_score(cv_results)}")
         gap = -read_score(cv_results, f"mean_test_{self.gap}")
 
-        eligible = np.isfinite([coverage, size, gap]).all(axis=0)
-        eligible &= coverage >= self.min_coverage
+        eligible = np.isfinite([size, gap]).all(axis=0)
+        for score, floor in self._floors():
+            eligible &= read_score(cv_results, f"mean_test_{score}") >= floor
         eligible &= ~_has_only_full_sets(cv_results)
         if self.max_gap is not None:
             eligible &= gap <= self.max_gap
@@ -110,6 +117,13 @@ class SelectFairest:
         winner = min(candidates, key=lambda i: (cost[i], size[i], gap[i]))
         return int(winner)
 
+    def _floors(self) -> list[tuple[str, float]]:
+        """Return each score of coverage that has a floor, with that floor."""
+        floors = [(self.coverage, self.min_coverage)]
+        if self.min_label_coverage is not None:
+            floors.append(("coverage_label_min", self.min_label_coverage))
+        return floors
+
     def _cost(self, size: Floats, gap: Floats) -> tuple[Floats, float]:
         """Return what the winner minimizes, and the tolerance that goes with it."""
         if self.max_gap is not None:
@@ -121,13 +135,15 @@ class SelectFairest:
 
     def _explain_no_winner(self, cv_results: Mapping[str, Data]) -> str:
         table = pd.DataFrame()
-        for name in (self.coverage, _size_score(cv_results), self.gap):
+        floors = dict(self._floors())
+        for name in (*floors, _size_score(cv_results), self.gap):
             table[name] = read_score(cv_results, f"mean_test_{name}")
         table["all full"] = _has_only_full_sets(cv_results)
         table["params"] = cv_results.get("params")
+        needs = ", ".join(f"{name} of at least {floors[name]}" for name in floors)
         within = "" if self.max_gap is None else f"a gap within {self.max_gap}, "
         return (
-            f"No candidate has {self.coverage} of at least {self.min_coverage}, "
+            f"No candidate has {needs}, "
             f"{within}sets that aren't all full, and scores without NaN. Ask for "
             "less, or add candidates; for the cause of a NaN, set "
             f"error_score='raise'.\n{table.to_string()}"

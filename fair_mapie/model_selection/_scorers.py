@@ -1,6 +1,6 @@
 """Scorers that judge sets, where scikit-learn's judge labels."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from inspect import signature
@@ -334,7 +334,10 @@ def make_set_scorer(
 
 
 def fairness_scorers(
-    *, sensitive_columns: Data = None, intersect: bool = True
+    *,
+    sensitive_columns: Data = None,
+    intersect: bool = True,
+    extra: Mapping[str, Callable[..., float]] | None = None,
 ) -> SetScorer:
     """Make one scorer for coverage, set size, and their gaps between groups.
 
@@ -347,17 +350,21 @@ def fairness_scorers(
     intersect : bool, default=True
         Whether several columns of groups mean their intersection. If False, each column
         is judged apart, and a gap is the largest of theirs.
+    extra : dict of str to callable, default=None
+        More metrics of the same sets, each as :func:`make_set_scorer` takes it, under
+        the name of its score. Where less is better, start the name with ``neg_``, as
+        in ``{"neg_empty_set_rate": empty_set_rate}``: the scorer then negates it.
 
     Returns
     -------
     scorer : SetScorer
         A scorer that returns a dict with ``coverage``, ``coverage_group_min``,
-        ``neg_mean_set_size``, ``neg_typical_set_size``, ``neg_set_size_difference``,
-        ``neg_coverage_difference``, ``singleton_rate``, ``neg_full_set_rate``,
-        ``neg_label_coverage_difference``, ``neg_singleton_error`` and
-        ``neg_singleton_error_difference``. The last two take their worst value, -1,
-        where no set has exactly one label; the last also where only one of several
-        groups has such sets.
+        ``coverage_label_min``, ``neg_mean_set_size``, ``neg_typical_set_size``,
+        ``neg_set_size_difference``, ``neg_coverage_difference``, ``singleton_rate``,
+        ``neg_full_set_rate``, ``neg_label_coverage_difference``,
+        ``neg_singleton_error`` and ``neg_singleton_error_difference``. The last two
+        take their worst value, -1, where no set has exactly one label; the last also
+        where only one of several groups has such sets.
 
     Examples
     --------
@@ -372,5 +379,15 @@ def fairness_scorers(
     ['coverage', 'coverage_group_min', 'neg_mean_set_size']
     """
     metrics = {SCORE_NAMES[name]: metric for name, metric in METRICS.items()}
+    if not isinstance(extra, Mapping | None):
+        raise TypeError(f"extra must be a dict from names to metrics; got {extra!r}.")
+    for name, metric in (extra or {}).items():
+        if not isinstance(name, str) or not callable(metric):
+            raise TypeError(
+                f"extra must map names to functions of sets; got {name!r}: {metric!r}."
+            )
+        if name in metrics:
+            raise ValueError(f"extra names {name!r}, a built-in score. Rename it.")
+        metrics[name] = metric
     negated = {name for name in metrics if name.startswith("neg_")}
     return SetScorer(metrics, negated, sensitive_columns, intersect)

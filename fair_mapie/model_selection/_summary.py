@@ -21,10 +21,13 @@ METRICS: dict[str, Callable[..., float]] = {
     "singleton_error": metrics.singleton_error,
     "singleton_error_difference": metrics.singleton_error_difference,
     "typical_set_size": metrics.typical_set_size,
+    "coverage_label_min": metrics.coverage_label_min,
 }
 # scikit-learn maximizes scores, so the other metrics are negated and named so.
-_GAINS = ("coverage", "coverage_group_min", "singleton_rate")
+_GAINS = ("coverage", "coverage_group_min", "coverage_label_min", "singleton_rate")
 SCORE_NAMES = {name: name if name in _GAINS else f"neg_{name}" for name in METRICS}
+# A search may have its own scorers, and no plot needs these.
+_OPTIONAL = ("typical_set_size", "coverage_label_min")
 
 
 def call_metric(
@@ -64,8 +67,7 @@ def tabulate_search(cv_results: Mapping[str, Data]) -> pd.DataFrame:
     splits = range(max(n_splits, 1))
     values = {}
     for metric, score in SCORE_NAMES.items():
-        if metric == "typical_set_size" and f"split0_test_{score}" not in cv_results:
-            # A search may have its own scorers, and no plot needs this one.
+        if metric in _OPTIONAL and f"split0_test_{score}" not in cv_results:
             continue
         by_split = [read_score(cv_results, f"split{i}_test_{score}") for i in splits]
         # No metric is negative, so this undoes the negation of a score.

@@ -122,7 +122,8 @@ def test_for_one_label_sets_the_gap_by_label_is_equalized_odds(agg):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in metrics.__all__ if n.endswith(("difference", "ratio", "min"))]
+    "name",
+    [n for n in metrics.__all__ if n.endswith(("difference", "ratio", "group_min"))],
 )
 def test_attributes_apart_give_the_worst_of_their_own_results(name):
     metric = partial(getattr(metrics, name), Y, MASK, sample_weight=WEIGHTS)
