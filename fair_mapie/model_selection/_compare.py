@@ -46,6 +46,7 @@ def compare_partitions(
     groups: Data = None,
     sample_weight: Data = None,
     confidence_level: float = 0.9,
+    min_label_coverage: float | Mapping[Any, float] | None = None,
     conformity_score: Any = "lac",
     recalibrate: bool | Literal["auto"] = "auto",
     allow_empty: bool = True,
@@ -82,6 +83,9 @@ def compare_partitions(
         :meth:`~fair_mapie.FairConformalClassifier.fit`, and weight the metrics.
     confidence_level : float, default=0.9
         The share of sets that should hold the true label.
+    min_label_coverage : float or dict of label to float, default=None
+        A floor for each true label's coverage, as in
+        :class:`~fair_mapie.FairConformalClassifier`. Every partition gets it.
     conformity_score : str, BaseScore or MAPIE score, default="lac"
         As in :class:`~fair_mapie.FairConformalClassifier`.
     recalibrate : "auto" or bool, default="auto"
@@ -151,6 +155,7 @@ def compare_partitions(
             conformity_score,
             allow_empty,
             recalibrate=recalibrate,
+            min_label_coverage=min_label_coverage,
         )
         for partition in chosen
     ]

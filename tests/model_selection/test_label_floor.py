@@ -85,6 +85,28 @@ def test_a_comparison_shows_the_worst_label(table):
     assert result["coverage_label_min"].is_monotonic_increasing
 
 
+@pytest.mark.parametrize(
+    "floor", [0.8, dict.fromkeys(["ant", "bee", "cat", "dog"], 0.8)]
+)
+def test_a_comparison_gives_the_floor_to_each_partition(table, floor):
+    X, y, groups = table
+    result = compare_partitions(
+        GaussianNB(),
+        X,
+        y,
+        ["marginal", "by_group"],
+        sensitive_features=groups,
+        confidence_level=0.5,
+        min_label_coverage=floor,
+        progress=False,
+        random_state=0,
+    )
+    # A label has about 110 rows to calibrate and 110 to test. The lowest of four
+    # coverages is about one standard error too low; this allows two.
+    margin = 2 * np.sqrt(0.8 * 0.2 * 2 / 110)
+    assert (result["coverage_label_min"] > 0.8 - margin).all()
+
+
 def test_extra_metrics_get_the_users_labels_and_groups(table):
     X, y, _ = table
 
