@@ -5,6 +5,7 @@ from fair_mapie.inspection._decomposition import (
     GapDecomposition,
     decompose_set_size_gap,
 )
+from fair_mapie.inspection._monitor import MonitorDisplay, monitor
 from fair_mapie.inspection._plots.decomposition import GapDecompositionDisplay
 from fair_mapie.inspection._plots.deferral import DeferralDisplay
 from fair_mapie.inspection._plots.tables import (
@@ -21,8 +22,10 @@ __all__ = [
     "GapDecompositionDisplay",
     "GroupMetricsDisplay",
     "LabelMetricsDisplay",
+    "MonitorDisplay",
     "SetSizeDistributionDisplay",
     "TradeOffDisplay",
     "audit",
     "decompose_set_size_gap",
+    "monitor",
 ]
