@@ -226,7 +226,7 @@ def _finish_panel(ax: Axes, key: tuple[Any, ...]) -> None:
     right = min(max(1.25 * largest_error, 0.05), 1.02)
     ax.set(xlabel="Wrong decisions", ylabel="Share of the group decided")
     ax.set_xlim(-0.02 * right, right)
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(0, 1.05 * ax.dataLim.ymax)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
