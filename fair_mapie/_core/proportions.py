@@ -33,6 +33,9 @@ class SurveySums(NamedTuple):
         The sum over clusters of (the cluster's sum of w * (value - the cell's mean))².
     heaviest
         The weight of an unseen row to allow for: at least the cell's largest w.
+    heavier_by
+        How many times the usual cluster's weight an unseen cluster may have. It is
+        above 1 where the rows that deviate are known to be the heavy ones.
     """
 
     weights: Floats
@@ -40,6 +43,7 @@ class SurveySums(NamedTuple):
     squared_cluster_weights: Floats
     squared_residuals: Floats
     heaviest: Floats
+    heavier_by: Floats | float = 1.0
 
 
 def effective_count(proportions: Floats, sums: SurveySums, risk: float) -> Floats:
@@ -78,6 +82,12 @@ def count_by_variance(
             variances > 0, sums.squared_residuals / row_squares, cluster_weight
         )
         independent_weight = np.clip(independent_weight, row_weight, cluster_weight)
+        # The unseen cluster may be heavier than those seen, but not than the cell.
+        scale = np.minimum(sums.heavier_by, sums.weights / cluster_weight)
+        # A lone row is allowed for by `heaviest`.
+        scale = np.where(cluster_weight > row_weight, scale, 1)
+        independent_weight = scale * independent_weight
+        cluster_weight = scale * cluster_weight
 
         extra_weight = np.maximum(sums.heaviest, independent_weight)
         extra_square = np.maximum(sums.heaviest**2, independent_weight * cluster_weight)

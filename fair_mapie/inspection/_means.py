@@ -152,7 +152,7 @@ def summarize(
         residuals = sums["XX"] - 2 * means * sums["WX"] + means**2 * sums["WW"]
         unseen = _unseen_weights(sums, pooled, heaviest, seen)
         survey = proportions.SurveySums(
-            sums["w"], sums["ww"], sums["WW"], residuals, unseen
+            sums["w"], sums["ww"], sums["WW"], residuals, *unseen
         )
         deviations = np.maximum(means - smallest, largest - means)
         counts = proportions.count_by_variance(variances, deviations, survey)
@@ -172,8 +172,8 @@ def summarize(
 
 def _unseen_weights(
     sums: Columns, pooled: Columns, heaviest: float, seen: tuple[Data, Data]
-) -> Floats:
-    """Return the weight of the unseen row that each cell's interval allows for.
+) -> tuple[Floats, Floats]:
+    """Return `heaviest` and `heavier_by` of `SurveySums`, for each cell.
 
     A small cell often lacks its rare heavy rows, and can't show that by itself. So its
     own weights are raised by the design effect in all rows.
@@ -190,11 +190,13 @@ def _unseen_weights(
         extra = heaviest * np.maximum(deviations, 1) ** 2
         typical = (weighted + heaviest * extra) / (squares + extra)
 
-        by_mean = (sums["w"] / sums["n"]) / (pooled["w"] / pooled["n"])
-        by_kish = (sums["ww"] / sums["w"]) / (pooled["ww"] / pooled["w"])
-    unseen = np.fmax(sums["heaviest"], typical * np.maximum(by_mean, by_kish))
+        design_effect = typical / (pooled["w"] / pooled["n"])
+        beyond_kish = typical / (pooled["ww"] / pooled["w"])
+        by_mean = design_effect * sums["w"] / sums["n"]
+        by_kish = beyond_kish * sums["ww"] / sums["w"]
+    unseen = np.fmax(sums["heaviest"], np.maximum(by_mean, by_kish))
     # No cell is worth less than one row.
-    return np.minimum(unseen, sums["w"])
+    return np.minimum(unseen, sums["w"]), np.fmax(beyond_kish, 1)
 
 
 def limits(

@@ -289,6 +289,13 @@ def test_weighted_intervals_hold(survey, kish_fails):
     assert (holds["Kish alone"] < lowest) == kish_fails
 
 
+def test_clusters_allow_for_an_unseen_one_that_is_heavy_and_wrong():
+    # Such clusters are so rare that some samples lack them.
+    n_runs = 200
+    holds = Survey([2000, 2000], times=5, cluster_size=10).simulate(n_runs).mean()
+    assert holds["decision_error"] >= 0.95 - 2 * np.sqrt(0.95 * 0.05 / n_runs)
+
+
 def test_a_new_label_is_a_miss_with_a_row_of_its_own():
     names = np.array(["a", "b", "c", "new"])
     codes = np.where(ROWS % 10 == 0, 3, Y)
