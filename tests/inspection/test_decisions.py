@@ -225,9 +225,9 @@ def test_a_cap_or_a_ratio_at_the_truth_is_seldom_decided():
     ("changes", "message"),
     [
         ({"max_error": 5}, "max_error == 5"),
-        ({"max_error": {1: 0}}, "max_error for 1"),
+        ({"max_error": {1: -0.1}}, "max_error for 1"),
         ({"max_error": {"1": 0.1}}, "names the label '1'"),
-        ({"max_error": {}}, "caps nothing"),
+        ({"max_error": {}}, "empty dict"),
         ({"max_error": {1: 0.1}, "y_true": None}, "without the true labels"),
         ({"min_ratio": 0.8}, "must be a dict"),
         ({"min_ratio": {"set_size": 0.8}}, "A key of min_ratio"),
