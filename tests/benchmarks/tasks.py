@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -89,6 +90,18 @@ def health():
     X = read("nhis_health.csv.gz")
     attributes = X[["fml", "nwhite"]].assign(older=X["age"] > 44)
     return X[["hi", "yedu", "famsize", "empl", "inc"]], X["hlth"], attributes
+
+
+def hidden_group(n_rows=9000):
+    """Simulate what `held_out` returns. The model hardly sees the harder group."""
+    rng = np.random.default_rng(0)
+    is_harder = rng.random(n_rows) < 0.15
+    logits = rng.normal(size=(n_rows, 12))
+    logits[:, 0] += rng.normal(4 - 0.7 * is_harder, 1.5)
+    proba = softmax(logits, axis=1)
+    logits[:, 0] -= is_harder
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    return proba, y, pd.DataFrame({"harder": is_harder})
 
 
 def as_arrays(task):

@@ -1,20 +1,23 @@
-"""Equal sizes must not take help away, reverse risks, or chase noise."""
+"""Equal sizes must not take help away, harm a group, reverse risks, or chase noise."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.neighbors import KNeighborsClassifier
 
 from fair_mapie import FairConformalClassifier
-from fair_mapie.conformity_scores import LAC
+from fair_mapie.conformity_scores import LAC, BaseScore
 from fair_mapie.exceptions import SizeGapWarning
 from fair_mapie.metrics import set_size_difference, typical_set_size
 from fair_mapie.partitions import ByGroup, Calibration, EqualSetSize
+from fair_mapie.partitions._equal_size.group_means import GroupMeans
+from fair_mapie.partitions._equal_size.solver import Constraint, find_stop
+from tests.benchmarks import tasks
 from tests.helpers import (
     SCORES,
     PassThrough,
@@ -255,7 +258,7 @@ def test_the_expected_gap_of_a_blind_rule_with_100_classes(shared_data):
         ((proba[old], y[old], groups[old]), (proba[new], groups[new]))
         for old, new in (np.split(rows, 2) for rows in halves)
     )
-    assert_expects_the_gap(EqualSetSize("marginal", blind=True), samples)
+    assert_expects_the_gap(EqualSetSize("marginal", blind=True, max_gap=0), samples)
 
 
 @ignore_small_cells
@@ -286,3 +289,149 @@ def test_no_row_that_sets_a_threshold_shapes_the_offsets(guarantee, blind):
     assert np.isin(np.arange(885, 900), setting).all() == (guarantee == "per_group")
     proba[setting], y[setting], _ = draw(rng, len(setting))
     assert_allclose(z(proba, y), before)
+
+
+FORMS = [
+    {"guarantee": guarantee, "blind": blind, "intersect": intersect}
+    for guarantee in ["per_group", "marginal"]
+    for blind, intersect in [(False, True), (False, False), (True, False)]
+]
+
+
+def largest_sizes(proba, y, groups, partition, n_splits):
+    """Return the largest group's mean size on new rows, in each split."""
+    largest = []
+    for seed, old, new in tasks.halves(len(y), n_splits):
+        rows = proba[old], y[old], groups[old]
+        clf = calibrate(*rows, partition=partition, random_state=seed)
+        sizes = clf.predict_mask(proba[new], sensitive_features=groups[new]).sum(axis=1)
+        largest.append(max(sizes[groups[new] == g].mean() for g in set(groups)))
+    return np.array(largest)
+
+
+@ignore_small_cells
+@pytest.mark.parametrize(
+    ("guarantee", "plain"),
+    [("marginal", "marginal"), ("per_group", ByGroup(blind=True))],
+    ids=["marginal", "per_group"],
+)
+def test_a_group_that_the_model_hardly_sees_is_spared(guarantee, plain):
+    proba, y, attributes = tasks.hidden_group()
+    groups = attributes["harder"].to_numpy()
+    before = largest_sizes(proba, y, groups, plain, 20)
+    auto, forced = (
+        largest_sizes(proba, y, groups, EqualSetSize(guarantee, blind=True, **gap), 20)
+        - before
+        for gap in ({}, {"max_gap": 0})
+    )
+    assert auto.mean() < margin(auto) < forced.mean()
+    assert auto.mean() < forced.mean() / 3
+
+
+@pytest.mark.parametrize("blind", [False, True])
+def test_the_sex_with_the_larger_sets_gains_on_adult(adult, blind):
+    rows = adult.proba, adult.model.classes_.searchsorted(adult.y), np.array(adult.sex)
+    gains = largest_sizes(*rows, "marginal", 12)
+    gains -= largest_sizes(*rows, EqualSetSize("marginal", blind=blind), 12)
+    assert gains.mean() > margin(gains) / 2
+
+
+@pytest.mark.parametrize(("growth", "share"), [(0.24, 1), (0.26, 0)])
+def test_a_label_off_the_gap_is_worth_a_quarter_of_one(growth, share):
+    rng = np.random.default_rng(0)
+    proba, y, _ = draw(rng, 2)
+    settings = list(range(5)), [0, 1], LAC(), np.array([0.9]), rng
+    means = GroupMeans(Calibration(proba, y, np.arange(2), *settings), np.arange(2))
+    # Less their luck, the groups start a label apart, and end equal.
+    luck = np.array([2, 0])
+    stop = find_stop(lambda t: luck + np.array([3 + t, 4]) + growth * t, means, luck)
+    assert stop.share == share
+    assert stop.accepted_gap == 1 - share
+
+
+def test_a_stop_is_shown_at_its_own_level_and_gives_no_warning():
+    proba, y, attributes = tasks.hidden_group(30_000)
+
+    def stops(levels):
+        partition = EqualSetSize("marginal", blind=True)
+        clf = calibrate(
+            proba, y, attributes, partition=partition, confidence_level=levels
+        )
+        masks = clf.predict_mask(proba)[:, :, np.argsort(levels)]
+        assert np.all(masks[..., 0] <= masks[..., 1])
+        table = clf.partition_.to_frame().set_index(["confidence_level", "cell"])
+        return table[["stopped_at", "reason"]].sort_index()
+
+    shown = stops([0.9, 0.8])
+    assert shown.equals(stops([0.8, 0.9]))
+    assert shown["reason"].nunique() == 2
+    assert (shown["stopped_at"] < 1).all()
+    assert shown["reason"].str.contains("largest mean size from").all()
+
+
+@ignore_small_cells
+def test_a_band_for_two_classes_stops_where_the_larger_sets_would_grow():
+    rng = np.random.default_rng(0)
+    # A shift that defers the small group's low risks also defers more of the others.
+    groups = rng.random(20_000) < 0.1
+    risk = expit(np.where(groups, *rng.normal([-2.5, -1], [0.3, 2], (20_000, 2)).T))
+    rows = np.column_stack([1 - risk, risk]), (rng.random(20_000) < risk) * 1, groups
+    auto, forced = (
+        largest_sizes(*rows, EqualSetSize("marginal", blind=True, max_gap=gap), 40)
+        for gap in ("auto", 0)
+    )
+    assert np.mean(forced - auto) > margin(forced - auto)
+
+
+def test_curves_go_all_the_way():
+    proba, y, groups = draw(np.random.default_rng(0), 2000)
+    auto, forced = (
+        calibrate(proba, y, groups, partition=partition)
+        for partition in (EqualSetSize(), EqualSetSize(max_gap=0))
+    )
+    assert_array_equal(auto.partition_.thresholds_, forced.partition_.thresholds_)
+    assert (auto.partition_.to_frame()["stopped_at"] == 1).all()
+    assert "stopped_at" not in forced.partition_.to_frame()
+
+
+class WithFloor(BaseScore):
+    """LAC, but the first label is in every set if its probability reaches `floor`."""
+
+    def __init__(self, floor):
+        self.floor = floor
+
+    def score_labels(self, proba):
+        scores = 1 - proba
+        scores[proba[:, 0] >= self.floor, 0] = -np.inf
+        return scores
+
+
+@ignore_small_cells
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_a_score_of_minus_infinity_is_in_every_set(form, n_classes):
+    rng = np.random.default_rng(0)
+    proba, y, groups = draw(rng, 8000, n_classes)
+    groups = np.column_stack([groups, np.arange(8000) % 2])
+    clf = calibrate(
+        proba[:4000],
+        y[:4000],
+        groups[:4000],
+        partition=EqualSetSize(**form),
+        conformity_score=WithFloor(0.02),
+        # The floor alone reaches the first of these.
+        confidence_level=[0.1, 0.9],
+    )
+    proba, y, groups = proba[4000:], y[4000:], groups[4000:]
+    masks = clf.predict_mask(proba, sensitive_features=groups)
+    is_forced = np.isneginf(WithFloor(0.02).score_labels(proba))
+    assert_array_equal(masks[..., 0], is_forced)
+    assert masks[is_forced].all()
+    assert covered(masks[..., 1], y).mean() > 0.9 - 4 * np.sqrt(0.09 / 800)
+    assert np.isfinite(clf.partition_.target_size_).all()
+
+
+def test_a_group_that_is_covered_anyway_raises_no_intercept():
+    true = np.append(np.full(10, -np.inf), np.arange(-12.0, -2))
+    constraint = Constraint(0.85, {0: np.arange(10), 1: np.arange(10, 20)}, None, None)
+    assert constraint.intercept(true, true[None], np.zeros(20)) == -4

@@ -26,7 +26,7 @@ def test_one_attributes_tiny_groups_hide_no_gap_of_another(monkeypatch):
     # Three confident rows make a far larger gap by origin, which chance could explain.
     origin = np.zeros(4000, dtype=int)
     origin[np.argsort(proba.max(axis=1))[-3:]] = 1
-    message = "leaves most of the gap.*sizes run from .* for .*sex.* to .*sex"
+    message = "most of the gap.*run from .* for .*sex.* to .*sex.*100% of the way"
     with pytest.warns(SizeGapWarning, match=message):
         calibrate(proba, y, {"origin": origin, "sex": sex}, partition=BLIND)
 
@@ -35,10 +35,14 @@ def test_a_rule_that_gives_every_group_larger_sets_says_so(monkeypatch):
     proba, y, _ = draw(np.random.default_rng(1), 4000, 20)
     groups = np.arange(4000) % 2
     use_difficulty_alone(monkeypatch, -20)
+    forced = EqualSetSize("marginal", blind=True, max_gap=0)
     with pytest.warns(SizeGapWarning, match="helps no group"):
-        clf = calibrate(proba, y, groups, partition=BLIND)
+        clf = calibrate(proba, y, groups, partition=forced)
     plain = calibrate(proba, y).predict_mask(proba)
     assert clf.predict_mask(proba).sum() > 1.05 * plain.sum()
+    # The default takes little of so bad a solution, and has nothing to warn of.
+    clf = calibrate(proba, y, groups, partition=BLIND)
+    assert clf.predict_mask(proba).sum() < 1.05 * plain.sum()
 
 
 @pytest.mark.filterwarnings("ignore::fair_mapie.exceptions.SizeCapWarning")

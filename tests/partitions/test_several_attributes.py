@@ -92,7 +92,9 @@ def test_offsets_learned_on_the_rows_that_set_the_threshold_fail(blind, monkeypa
             return softmax(logits, axis=1), np.full(n, 2), attributes
 
         for seed in range(25):
-            partition = EqualSetSize("marginal", blind=blind, intersect=False)
+            partition = EqualSetSize(
+                "marginal", blind=blind, intersect=False, max_gap=0
+            )
             clf = calibrate(
                 *rows(60), partition=partition, confidence_level=0.8, random_state=seed
             )
@@ -112,7 +114,7 @@ def test_offsets_close_the_gap_at_each_level(guarantee, score):
     rng = np.random.default_rng(0)
     old, (proba, _, new) = people(rng, 6000), people(rng, 12_000)
     settings = {"conformity_score": score, "confidence_level": [0.9, 0.7]}
-    partition = EqualSetSize(guarantee, intersect=False)
+    partition = EqualSetSize(guarantee, intersect=False, max_gap=0)
     clf = calibrate(*old, partition=partition, **settings)
     masks = clf.predict_mask(proba, sensitive_features=new)
     assert np.all(masks[..., 0] >= masks[..., 1])

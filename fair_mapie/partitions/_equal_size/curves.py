@@ -11,6 +11,7 @@ from fair_mapie._core.ranks import sort_into_spans
 from fair_mapie._core.transform import ROUNDING, Invertible
 from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
+from fair_mapie.partitions._equal_size.solver import Stop
 from fair_mapie.partitions._sampling import sample_by_group, score_rows
 
 # Where the knots lie, between the lowest and the highest log-odds.
@@ -70,12 +71,21 @@ def _choose_knots(ordered: Floats) -> Floats:
     return knots if len(knots) else np.zeros(1)
 
 
+def keep_forced(z: Floats, scores: Floats) -> Floats:
+    """Set z to -inf, in place, where the score is: those labels are in every set."""
+    z[scores == -np.inf] = -np.inf
+    return z
+
+
 class SizeScale(Invertible):
     """A transform under which one threshold gives all groups one mean set size."""
 
     # How much larger each group's mean size is on new rows than on the calibration
     # rows, if the transform fits those better. Its shape is (n_groups, n_levels).
     optimism: Floats | None = None
+    # Where ``max_gap="auto"`` stopped, for each distinct level in rising order. If
+    # there is only one, it holds for all levels.
+    stops: list[Stop]
     # The groups too small to spare a row, and their rows that were meant for learning.
     tiny_groups: tuple[Ints, Ints] | None = None
 
@@ -102,6 +112,7 @@ class SizeCurves(SizeScale):
         order, spans = sort_into_spans(calibration.groups[rows], n_groups)
         rows = rows[order]
         scores = score_rows(calibration, rows)
+        self.stops = [Stop(reason="Parity leaves the largest mean size as it is.")]
         self._curves = []
         for span in spans:
             if span.start == span.stop:
@@ -114,10 +125,12 @@ class SizeCurves(SizeScale):
         shares = np.empty(scores.shape)
         for curve, span in zip(self._curves, spans, strict=True):
             shares[order[span]] = curve(scores[order[span]])
-        return self._n_classes * shares
+        return keep_forced(self._n_classes * shares, scores)
 
     def mean_sizes(self, z: Floats) -> Floats:
-        return z
+        # No threshold removes the labels whose score is -inf.
+        least = min(curve.heights[0] for curve in self._curves)
+        return np.maximum(z, self._n_classes * least)
 
     def invert(self, z: Floats, proba: Floats, groups: Ints) -> Floats:
         shares = (z + ROUNDING) / self._n_classes

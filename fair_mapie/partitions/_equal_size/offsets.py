@@ -1,6 +1,7 @@
 """Equal sizes by a learned offset for each row, or, blind, for each of two labels."""
 
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 from scipy.special import expit, logit
@@ -10,12 +11,14 @@ from fair_mapie._core.transform import ROUNDING
 from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._equal_size.curves import Curve, SizeScale
+from fair_mapie.partitions._equal_size.curves import Curve, SizeScale, keep_forced
 from fair_mapie.partitions._equal_size.features import KnownGroups, PredictedGroups
 from fair_mapie.partitions._equal_size.group_means import GroupMeans
 from fair_mapie.partitions._equal_size.solver import (
     Constraint,
     OffsetProblem,
+    Stop,
+    find_stop,
     soft_sizes,
 )
 from fair_mapie.partitions._sampling import score_rows
@@ -40,32 +43,39 @@ class SizeOffsets(SizeScale):
         constraints: list[Constraint],
         *,
         blind: bool,
-        max_gap: float,
+        max_gap: float | Literal["auto"],
     ) -> None:
         self._n_classes = len(calibration.classes)
         scores = score_rows(calibration, rows)
         self._score_curve = Curve.of_odds(scores)
-        odds = np.where(scores == -np.inf, -np.inf, self._score_curve(scores))
+        odds = keep_forced(self._score_curve(scores), scores)
         # The solver passes over these many times, and this layout halves its time.
         odds = np.ascontiguousarray(odds.T, dtype=np.float32)
-        true_odds = self._score_curve(calibration.scores[rows])
+        true_scores = calibration.scores[rows]
+        true_odds = keep_forced(self._score_curve(true_scores), true_scores)
         means = GroupMeans(calibration, rows)
         self._features = PredictedGroups() if blind else KnownGroups()
         features = self._features.fit_transform(calibration, rows)
         reliability = self._features.reliability
 
         by_level = []
+        self.stops = []
         for constraint in constraints:
             problem = OffsetProblem(
                 odds, true_odds, features, reliability, means, constraint
             )
             solution = problem.solve()
-            if max_gap > 0:
+            stop = Stop()
+            if max_gap == "auto":
+                stop = problem.stop_before_harm(solution)
+                solution *= stop.share
+            elif max_gap > 0:
                 start = np.zeros_like(solution)
                 if not blind:
                     start = constraint.equal_coverage(true_odds, len(solution))
                 solution = problem.stop_early(start, solution, max_gap)
             by_level.append(solution)
+            self.stops.append(stop)
         coefficients = np.column_stack(by_level)
         self._features.set_coefficients(coefficients)
 
@@ -93,7 +103,7 @@ class SizeOffsets(SizeScale):
             self.optimism = by_group.take(of_level, axis=1, mode="clip")
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
-        odds = self._score_curve(scores)
+        odds = keep_forced(self._score_curve(scores), scores)
         return _warp(odds, self._learned_thresholds(proba, groups), self._anchors)
 
     def mean_sizes(self, z: Floats) -> Floats:
@@ -124,13 +134,16 @@ class LabelShifts(SizeScale):
         calibration: Calibration,
         rows: Ints,
         constraints: list[Constraint],
-        max_gap: float,
+        max_gap: float | Literal["auto"],
     ) -> None:
-        odds = _odds_against(read_rows(calibration.proba, rows))
-        by_level = [
-            _best_band(odds, calibration, rows, constraint, max_gap)
-            for constraint in constraints
-        ]
+        proba = read_rows(calibration.proba, rows)
+        odds = keep_forced(_odds_against(proba), calibration.score.score_labels(proba))
+        by_level = []
+        self.stops = []
+        for constraint in constraints:
+            thresholds, stop = _best_band(odds, calibration, rows, constraint, max_gap)
+            by_level.append(thresholds)
+            self.stops.append(stop)
         # Each label's threshold at each level, and where that level lies on z.
         self._learned = _keep_rising(np.transpose(by_level))
         self._anchors = self._learned.mean(axis=0)
@@ -138,7 +151,8 @@ class LabelShifts(SizeScale):
         self._z_curve = Curve.of_odds(z, take(calibration.weights, rows))
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
-        return _warp(_odds_against(proba).T, self._learned, self._anchors).T
+        odds = keep_forced(_odds_against(proba), scores)
+        return _warp(odds.T, self._learned, self._anchors).T
 
     def mean_sizes(self, z: Floats) -> Floats:
         return 2 * expit(self._z_curve(z))
@@ -156,11 +170,12 @@ def _best_band(
     calibration: Calibration,
     rows: Ints,
     constraint: Constraint,
-    max_gap: float,
-) -> Floats:
+    max_gap: float | Literal["auto"],
+) -> tuple[Floats, Stop]:
     """Return the two labels' thresholds with the least typical size plus gap.
 
-    The gap alone would be smallest if nearly everyone were deferred.
+    The gap alone would be smallest if nearly everyone were deferred. With "auto", they
+    may stop on the way there.
     """
     y = calibration.y[rows]
     true_odds = odds[np.arange(len(rows)), y]
@@ -178,18 +193,25 @@ def _best_band(
 
     _, plain = try_shift(0)
     chance = means.chance_deviations(plain)
+    allowed = 0 if max_gap == "auto" else min(max_gap, 2)
     typical_sizes, gaps = np.empty((2, len(_SHIFTS)))
     for i, shift in enumerate(_SHIFTS):
         _, sizes = try_shift(shift)
         # The geometric mean, where an empty set counts as a full one.
         typical_sizes[i] = 2 ** means.overall((sizes != 1).astype(np.float64))
-        gaps[i] = max(float(means.gap(means.of(sizes) - chance)), min(max_gap, 2))
+        gaps[i] = max(float(means.gap(means.of(sizes) - chance)), allowed)
         # Among so many shifts, some narrow the gap by luck alone.
         gaps[i] += means.standard_errors(sizes - plain).max(initial=0)
     costs = typical_sizes + gaps
     # The first shift is 0, and any other must narrow its gap.
     costs[1:][gaps[1:] >= gaps[0]] = np.inf
-    return try_shift(_SHIFTS[costs.argmin()])[0]
+    best = _SHIFTS[costs.argmin()]
+    stop = Stop()
+    if max_gap == "auto" and best == 0:
+        stop = Stop(0.0, "No shift of the thresholds was worth its cost.", gaps[0])
+    elif max_gap == "auto":
+        stop = find_stop(lambda share: try_shift(share * best)[1], means, chance)
+    return try_shift(stop.share * best)[0], stop
 
 
 def _odds_against(proba: Floats) -> Floats:

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 
 from fair_mapie._compat import Interval, StrOptions, check_parameters
 from fair_mapie._core.calibration import Calibration, count_by_group, groups_to_cover
@@ -37,7 +38,7 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     "guarantee": [StrOptions({"per_group", "marginal"})],
     "blind": ["boolean"],
     "intersect": ["boolean"],
-    "max_gap": [Interval(Real, 0, np.inf, closed="both")],
+    "max_gap": [Interval(Real, 0, np.inf, closed="both"), StrOptions({"auto"})],
     "mean_size": MEAN_SIZE,
 }
 # On this many rows, coverage at level 0.9 varies by a point between fits.
@@ -48,8 +49,9 @@ class EqualSetSize(BasePartition):
     """Thresholds that give all groups one mean set size. Alias: ``"equal_set_size"``.
 
     It takes the smallest common size that covers enough, and easy cases keep smaller
-    sets than hard ones. Sizes are equal up to the sampling error of the smallest group,
-    and heavily tied probabilities limit how equal they can get.
+    sets than hard ones. By default it stops short of that where the group with the
+    largest sets would pay. Sizes are equal up to the sampling error of the smallest
+    group, and heavily tied probabilities limit how equal they can get.
     :doc:`/equal_set_size` shows it at work, and :doc:`/benchmarks` has its costs.
 
     Parameters
@@ -68,9 +70,12 @@ class EqualSetSize(BasePartition):
     intersect : bool, default=True
         If False, several attributes are taken apart: sizes are equal by sex, by race,
         and so on, and not in each of their combinations.
-    max_gap : float, default=0
-        The number of labels by which the groups' mean sizes may differ. A large value
-        leaves sets much like those of :class:`ByGroup`, or of :class:`Marginal`.
+    max_gap : "auto" or float, default="auto"
+        ``"auto"`` goes towards parity as far as the largest group's mean size, plus a
+        quarter of the gap, falls. :meth:`to_frame` says where it stopped. A number
+        forces the gap, whoever pays: the groups' mean sizes may differ by that many
+        labels. A large one leaves sets much like those of :class:`ByGroup`, or of
+        :class:`Marginal`.
     mean_size : float, default=None
         With ``"marginal"``, spend this many labels on average in each group, as in
         :class:`Marginal`.
@@ -86,8 +91,8 @@ class EqualSetSize(BasePartition):
         The gap in mean size to expect in a new batch as large as the calibration,
         sampling error included. If most of the gap stays, if covering a group widens
         it, or if no group gains, :class:`~fair_mapie.exceptions.SizeGapWarning` is
-        raised. With folds it is rougher: no row is new to all the models, so it can't
-        show how they disagree.
+        raised, but not for a gap that ``"auto"`` chose to leave. With folds it is
+        rougher: no row is new to all the models, so it can't show how they disagree.
     coverage_bound_ : float
         With `mean_size`, an exact 95% lower bound on the coverage.
     thresholds_ : ndarray of shape (n_groups, n_levels)
@@ -119,7 +124,7 @@ class EqualSetSize(BasePartition):
         *,
         blind: bool = False,
         intersect: bool = True,
-        max_gap: float = 0,
+        max_gap: float | Literal["auto"] = "auto",
         mean_size: float | None = None,
     ) -> None:
         self.guarantee = guarantee
@@ -184,7 +189,7 @@ class EqualSetSize(BasePartition):
         self.target_size_ = np.minimum(common_size, len(self.classes_))
         # On curves z is a size, so `max_gap` applies here. Offsets have allowed for it.
         slack = 0.0
-        if self._uses_curves(calibration):
+        if self._uses_curves(calibration) and self.max_gap != "auto":
             slack = min(self.max_gap, len(self.classes_))
         own = self._per_group and not self.blind
         return Quantiles(table, levels, own=own, shared=shared, slack=slack)
@@ -206,10 +211,38 @@ class EqualSetSize(BasePartition):
             self.counts_ = self._group_counts
         if self.mean_size is not None:
             self.coverage_bound_ = report_budget(self, self.mean_size)
+        _, of_level = np.unique(self.levels_, return_inverse=True)
+        stops = self._scale.stops
+        stops = [stops[min(i, len(stops) - 1)] for i in of_level]
+        self._stops = stops if self.max_gap == "auto" else []
         self.expected_gap_ = check_remaining_gap(
-            self, calibration, self._scale.optimism, self.max_gap, self._per_group
+            self,
+            calibration,
+            self._scale.optimism,
+            self.max_gap,
+            stops,
+            self._per_group,
         )
         return self
+
+    def to_frame(self) -> pd.DataFrame:
+        """Show the groups, their counts and thresholds, and where ``"auto"`` stopped.
+
+        Returns
+        -------
+        table : DataFrame of shape (n_cells * n_levels, 4 or 6)
+            Columns ``cell``, ``confidence_level``, ``count`` and ``threshold``. With
+            ``max_gap="auto"``, ``stopped_at`` is the share of the way from plain sets
+            (0) to those of ``max_gap=0`` (1), and ``reason`` says why, with figures
+            from the learning rows. With folds these are a summary, since each fold has
+            a stop of its own.
+        """
+        table = super().to_frame()
+        if self._stops:
+            stops = self._stops * len(self.cells_)
+            table["stopped_at"] = [stop.share for stop in stops]
+            table["reason"] = [stop.reason for stop in stops]
+        return table
 
     @property
     def _per_group(self) -> bool:

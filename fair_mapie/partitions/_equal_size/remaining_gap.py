@@ -1,6 +1,7 @@
 """The gap in set size that a fitted rule can be expected to leave."""
 
 import warnings
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._equal_size.group_means import GroupMeans
+from fair_mapie.partitions._equal_size.solver import Stop
 from fair_mapie.partitions._sampling import sample_by_group, score_rows
 
 # This many labels, or this share of a mean size, are not worth a warning.
@@ -24,13 +26,14 @@ def check_remaining_gap(
     partition: BasePartition,
     calibration: Calibration,
     optimism: Floats | None,
-    max_gap: float,
+    max_gap: float | Literal["auto"],
+    stops: list[Stop],
     per_group: bool,
 ) -> Floats:
     """Return the gap to expect in a new batch at each level, and warn if it is a fault.
 
     The rule that is served gives the calibration rows their sets. A parametric
-    bootstrap then resamples the groups' mean sizes.
+    bootstrap then resamples the groups' mean sizes. `stops` has one for each level.
     """
     all_rows = np.arange(len(calibration.y))
     rows = sample_by_group(calibration, all_rows)
@@ -48,7 +51,7 @@ def check_remaining_gap(
     expected = np.empty(len(calibration.levels))
     keys = calibration.group_keys
     message = ""
-    for i, level in enumerate(calibration.levels):
+    for i, (level, stop) in enumerate(zip(calibration.levels, stops, strict=True)):
         sizes = masks[:, :, i].sum(axis=1)
         plain = (scores <= plain_thresholds[i]).sum(axis=1)
         after, before = means.of(sizes), means.of(plain)
@@ -66,8 +69,9 @@ def check_remaining_gap(
         is_large = means.counts >= rows_for_steady_threshold(calibration.levels.max())
         margins = np.where(is_large, 3 * errors, np.inf)
         negligible = _NEGLIGIBLE * max(float(means.overall(sizes)), 1)
-        allowed = max(float(means.gap(before - luck)), max_gap) + negligible
-        shown = _stays(means, before, after, margins, max_gap)
+        accepted = stop.accepted_gap if max_gap == "auto" else max_gap
+        allowed = max(float(means.gap(before - luck)), accepted) + negligible
+        shown = _stays(means, before, after, margins, accepted)
         if per_group and means.gap(after - luck) > allowed:
             fault = "widens the gap"
         elif len(shown):
@@ -88,6 +92,8 @@ def check_remaining_gap(
             "probabilities may reveal too little to a blind rule. Add rows, merge "
             "small groups, or try guarantee='marginal' or blind=False."
         )
+        if max_gap == "auto":
+            message += f" It went {stop.share:.0%} of the way to parity. {stop.reason}"
     if message:
         warnings.warn(message, SizeGapWarning, stacklevel=2)
     return expected

@@ -6,8 +6,12 @@ row's offset, which is linear in its features, plus an intercept that covers eno
 Offsets can raise the typical size, the geometric mean, in two ways. They can make sets
 larger on the whole. And they can level them, so that easy rows get more labels and hard
 rows fewer. The loss holds both back, beside the groups' deviations.
+
+Parity can still cost the group with the largest sets more than it saves them, so
+`find_stop` chooses how much of the solution to use.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +29,10 @@ _FADE = 0.3
 _RIDGE = 1e-3
 # Overlapping groups take turns to reach their own quantile, this many times.
 _N_ROUNDS = 6
+# The shares of the way to parity at which a rule may stop.
+_STOPS = np.arange(11) / 10
+# One label off the gap is worth this many added to the largest group's mean size.
+_GAP_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class Constraint:
             weights = None if self.weights is None else np.tile(self.weights, n_classes)
             values = (by_label - offsets.astype(by_label.dtype)).ravel()
             return _quantile(values, self.mean_size / n_classes, weights)
+        true = _raise_to_finite(true)
         if not self.members:
             return _quantile(true, self.level, self.weights)
         return max(self._group_quantile(true, rows) for rows in self.members.values())
@@ -63,7 +72,7 @@ class Constraint:
         remaining = true.copy()
         for _ in range(_N_ROUNDS):
             for group, rows in self.members.items():
-                shift = self._group_quantile(remaining, rows)
+                shift = self._group_quantile(_raise_to_finite(remaining), rows)
                 coefficients[group] += shift
                 remaining[rows] -= shift
         return coefficients
@@ -71,6 +80,11 @@ class Constraint:
     def _group_quantile(self, values: Floats, rows: Ints) -> float:
         weights = None if self.weights is None else self.weights[rows]
         return _quantile(values[rows], self.level, weights)
+
+
+def _raise_to_finite(true: Floats) -> Floats:
+    """Give true labels that are in every set the lowest of the other values."""
+    return np.maximum(true, true.min(where=true > -np.inf, initial=np.inf))
 
 
 def _quantile(values: Floats, share: float, weights: Floats | None) -> float:
@@ -101,6 +115,40 @@ def soft_sizes(odds: Floats, thresholds: Floats) -> tuple[Floats, Floats]:
         # "x is between 0 and 1", with the same mean.
         slopes[part] = 6 * (inside * (1 - inside)).sum(axis=0) / _FADE
     return sizes, slopes
+
+
+@dataclass(frozen=True)
+class Stop:
+    """How far a rule goes from one threshold for all (0) to parity (1), and why."""
+
+    share: float = 1.0
+    reason: str = ""
+    # The gap that it leaves on purpose, which is not worth a warning.
+    accepted_gap: float = 0.0
+
+
+def find_stop(
+    sizes_at: Callable[[float], Floats], means: GroupMeans, chance: Floats
+) -> Stop:
+    """Stop where the largest group's mean size, plus a quarter of the gap, is least.
+
+    `sizes_at` gives the rows' sizes at a share of the way. New rows won't repeat
+    `chance`, the part of each group's mean that is the luck of these rows.
+    """
+    by_group = np.array([means.of(sizes_at(share)) - chance for share in _STOPS])
+    largest = by_group.max(axis=1, initial=0)
+    gaps = means.gap(by_group)
+    costs = largest + _GAP_WEIGHT * gaps
+    # Of equal costs, take the last.
+    best = np.flatnonzero(costs == costs.min())[-1]
+    if _STOPS[best] == 1:
+        reason = f"The gap goes from {gaps[0]:.3f} to {gaps[-1]:.3f}."
+        return Stop(reason=f"No earlier stop was better. {reason}")
+    reason = (
+        f"Going all the way would take the largest mean size from {largest[best]:.3f} "
+        f"to {largest[-1]:.3f}, and the gap from {gaps[best]:.3f} to {gaps[-1]:.3f}."
+    )
+    return Stop(float(_STOPS[best]), reason, float(gaps[best]))
 
 
 class OffsetProblem:
@@ -160,12 +208,24 @@ class OffsetProblem:
 
     def stop_early(self, start: Floats, end: Floats, max_gap: float) -> Floats:
         """Go from `start` towards `end` in tenths, until the gap is allowed."""
-        for share in np.linspace(0, 0.9, 10):
+        for share in _STOPS[:-1]:
             coefficients = start + share * (end - start)
             sizes, _ = self._sizes(coefficients)
             if self._means.gap(self._means.of(sizes)) <= max_gap:
                 return coefficients
         return end
+
+    def stop_before_harm(self, end: Floats) -> Stop:
+        """Return the best stop on the way from no offsets to `end`.
+
+        Offsets that cover the groups alike would be a bad start: they fit these rows'
+        quantiles exactly, and so seem cheaper than they are on new rows.
+        """
+
+        def sizes_at(share: float) -> Floats:
+            return self._sizes(share * end)[0]
+
+        return find_stop(sizes_at, self._means, self._goals)
 
     def _sizes(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """Return the rows' sizes and slopes, once their sets meet the constraint."""
