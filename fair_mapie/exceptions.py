@@ -79,7 +79,7 @@ class UnevenRowsWarning(UserWarning):
 
 
 class DeferralWarning(UserWarning):
-    """``DecideOrDefer`` can't show that a label keeps its cap, and never decides it.
+    """``DecideOrDefer`` can't show that a label keeps its caps, and never decides it.
 
     Examples
     --------

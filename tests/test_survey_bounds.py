@@ -91,8 +91,10 @@ def test_running_counts_are_those_of_each_step_taken_alone():
     rng = np.random.default_rng(2)
     cells, steps, people = rng.integers([[2], [4], [60]], size=(3, 900))
     weights, is_event = rng.lognormal(size=900), rng.random(900) < people / 100
-    trials = Trials(cells, steps, (2, 4), people)
-    events, counts = trials.effective_counts(is_event, weights, 0.1)
+    trials = Trials(cells[:, None], (2, 4), people)
+    events, counts = trials.effective_counts(
+        steps, np.where(is_event, steps, 4), weights, 0.1
+    )
     for cell, step in np.ndindex(2, 4):
         rows = (cells == cell) & (steps <= step)
         w, own = weights[rows], is_event[rows]

@@ -5,6 +5,7 @@ they are approximate, and must hold under each of `row_and_person_weights`.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,76 +30,95 @@ def row_and_person_weights(calibration: Calibration, rows: Ints) -> list[Floats 
 
 @dataclass(frozen=True)
 class Trials:
-    """Rows that count in a cell from some step on, as a falling threshold adds them."""
+    """Rows that count from some step on, as a falling threshold adds them.
 
+    A row whose step is the number of steps never counts.
+    """
+
+    # Of shape (n_rows, n_attributes).
     cells: Ints
-    steps: Ints
     # The numbers of cells and of steps, which is the shape of every result.
     shape: tuple[int, int]
     people: Ints | None
 
-    def add_up(self, values: Floats | Bools | None = None) -> Floats:
+    def add_up(self, steps: Ints, values: Floats | None = None) -> Floats:
         """Sum the values of the rows that count. None counts the rows."""
-        n_cells, n_steps = self.shape
-        sums = np.bincount(self.cells * n_steps + self.steps, values, n_cells * n_steps)
-        return sums.reshape(self.shape).cumsum(axis=1, dtype=np.float64)
+        return sum(self._add_column(cells, steps, values) for cells in self.cells.T)
 
     def effective_counts(
-        self, is_event: Bools, weights: Floats | None, risk: float
+        self, steps: Ints, event_steps: Ints, weights: Floats | None, risk: float
     ) -> tuple[Floats, Floats]:
-        """Return the numbers of events and of independent rows that these are worth."""
-        if weights is None and self.people is None:
-            return self.add_up(is_event), self.add_up()
-        if weights is None:
-            weights = np.ones(len(is_event))
-        events = weights * is_event
-        totals = self.add_up(weights)
-        shares = self.add_up(events) / np.where(totals > 0, totals, 1)
+        """Return the numbers of events and of independent rows that these are worth.
 
+        A row is a trial from its step on, and an event from its event step on.
+        """
+        if weights is None and self.people is None:
+            return self.add_up(event_steps), self.add_up(steps)
+        if weights is None:
+            weights = np.ones(len(steps))
+        totals = self.add_up(steps, weights)
+        shares = self.add_up(event_steps, weights) / np.where(totals > 0, totals, 1)
+
+        row_squares = self.add_up(steps, weights**2)
+        if self.people is None:
+            squares = row_squares
+            products = event_squares = self.add_up(event_steps, weights**2)
+        else:
+            squares, products, event_squares = sum(
+                self._add_by_person(cells, self.people, steps, event_steps, weights)
+                for cells in self.cells.T
+            )
         # The sum over people of (their events - share * their weight)², multiplied out.
-        weight_squares = self._add_products(weights, weights)
-        residual_squares = (
-            self._add_products(events, events)
-            - 2 * shares * self._add_products(events, weights)
-            + shares**2 * weight_squares
-        )
-        heaviest = np.zeros(self.shape[0])
-        np.maximum.at(heaviest, self.cells, weights)
+        residual_squares = event_squares - 2 * shares * products + shares**2 * squares
+        heaviest = np.zeros((self.shape[0], 1))
+        for cells in self.cells.T:
+            np.maximum.at(heaviest[:, 0], cells, weights)
         sums = SurveySums(
-            weights=totals,
-            squared_weights=self.add_up(weights**2),
-            squared_cluster_weights=weight_squares,
-            squared_residuals=residual_squares.clip(min=0),
-            heaviest=heaviest[:, None],
+            totals, row_squares, squares, residual_squares.clip(min=0), heaviest
         )
         # Rounded, so that equal weights give a whole number.
         counts = effective_count(shares, sums, risk).round(7)
         return shares * counts, counts
 
-    def _add_products(self, a: Floats, b: Floats) -> Floats:
-        """Sum, over people, the product of their total of `a` and that of `b`."""
-        if self.people is None:
-            return self.add_up(a * b)
-        order = np.argsort(self.steps, kind="stable")
-        person_in_cell = self.people.astype(np.int64) * self.shape[0] + self.cells
-        values = pd.DataFrame({"a": a[order], "b": b[order]})
-        totals = np.empty((len(order), 2))
-        totals[order] = values.groupby(person_in_cell[order], sort=False).cumsum()
-        # Each row adds what it changes in its person's product.
-        a_total, b_total = totals.T
-        return self.add_up(a_total * b_total - (a_total - a) * (b_total - b))
+    def _add_column(self, cells: Ints, steps: Ints, values: Floats | None) -> Any:
+        n_cells, n_bins = self.shape[0], self.shape[1] + 1
+        sums = np.bincount(cells * n_bins + steps, values, n_cells * n_bins)
+        return sums.reshape(n_cells, n_bins)[:, :-1].cumsum(axis=1, dtype=np.float64)
+
+    def _add_by_person(
+        self, cells: Ints, people: Ints, steps: Ints, event_steps: Ints, weights: Floats
+    ) -> Any:
+        """Sum, over people, their weight², weight * events, and events²."""
+        person_in_cell = people.astype(np.int64) * self.shape[0] + cells
+        rows = pd.DataFrame({"person": person_in_cell, "cell": cells})
+        trials = rows.assign(step=steps, weight=weights, events=0.0)
+        events = rows.assign(step=event_steps, weight=0.0, events=weights)
+        table = pd.concat(
+            [trials, events[event_steps < self.shape[1]]], ignore_index=True
+        )
+        table = table.sort_values("step", kind="stable")
+        after = table.groupby("person", sort=False)[["weight", "events"]].cumsum()
+        before = after - table[["weight", "events"]]
+        # Each entry adds what it changes in its person's products.
+        sums = []
+        for a, b in [("weight", "weight"), ("weight", "events"), ("events", "events")]:
+            changes = (after[a] * after[b] - before[a] * before[b]).to_numpy()
+            sums.append(
+                self._add_column(*table[["cell", "step"]].to_numpy().T, changes)
+            )
+        return np.array(sums)
 
 
 def measure_coverage(
     calibration: Calibration, rows: Ints, hits: Bools, risk: float = RISK
 ) -> tuple[float, float]:
     """Return the share of some rows that are covered, and its lower bound."""
-    hits = hits & ~calibration.has_new_label(rows)
-    zeros = np.zeros(len(rows), dtype=np.intp)
-    trials = Trials(zeros, zeros, (1, 1), take(calibration.people, rows))
+    is_missed = ~hits | calibration.has_new_label(rows)
+    zeros = np.zeros_like(rows)
+    trials = Trials(zeros[:, None], (1, 1), take(calibration.people, rows))
     shares, bounds = [], []
     for weights in row_and_person_weights(calibration, rows):
-        n_hits, count = trials.effective_counts(hits, weights, risk)
+        n_hits, count = trials.effective_counts(zeros, zeros + is_missed, weights, risk)
         shares.append((n_hits / count).item())
         bounds.append(lower_limit(n_hits / count, count, risk).item())
     return min(shares), min(bounds)

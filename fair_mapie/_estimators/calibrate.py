@@ -35,6 +35,7 @@ from fair_mapie._models.splitting import Splits
 from fair_mapie._typing import Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores._base import check_score
 from fair_mapie.conformity_scores._resolve import fit_score
+from fair_mapie.partitions import DecideOrDefer
 from fair_mapie.partitions._base import prepare
 from fair_mapie.partitions._resolve import resolve_partition
 
@@ -55,7 +56,15 @@ def read_for_partition(
         features = choose_groups(X, given, settings.sensitive_columns)
         attributes = read_attributes(partition, features, n_rows)
     groups, weights = metadata["groups"], metadata["sample_weight"]
-    sample = read_sample(n_rows, y, attributes, groups, weights, classes)
+    sample = read_sample(
+        n_rows,
+        y,
+        attributes,
+        groups,
+        weights,
+        classes,
+        isinstance(partition, DecideOrDefer),
+    )
     if sample.attributes is not None:
         check_attributes(sample.attributes, partition.intersect)
         warn_of_missing(sample.attributes, partition.intersect)

@@ -30,7 +30,7 @@ from fair_mapie._estimators.split_conformal import (
     FairSplitConformalClassifier,
     as_split_classifier,
 )
-from fair_mapie._inputs import check_aligned, make_generator, top_columns
+from fair_mapie._inputs import check_aligned, make_generator
 from fair_mapie._inputs.blocks import average
 from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.fitted import Models, is_prefit, read_feature_names
@@ -38,7 +38,7 @@ from fair_mapie._models.memory import train_or_recall
 from fair_mapie._models.splitting import make_splits
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.metrics import coverage_score
-from fair_mapie.partitions import BasePartition
+from fair_mapie.partitions import BasePartition, DecideOrDefer
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "cv": ["cv_object"],
@@ -251,7 +251,8 @@ class FairConformalClassifier(
         X : array-like of shape (n_samples, n_features)
             Rows that the model was not trained on. Those given to `fit` are refused.
         y : array-like of shape (n_samples,)
-            The true labels. One that the model doesn't know counts as missed.
+            The true labels. One that the model doesn't know counts as missed. For
+            ``DecideOrDefer`` some may be missing, and count as wrong decisions.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
             The groups, if the partition uses them. A missing value is in no group.
         groups : array-like of shape (n_samples,), default=None
@@ -321,7 +322,7 @@ class FairConformalClassifier(
         """
         check_aligned(X=X, y=y, sample_weight=sample_weight)
         # Accuracy is the coverage of the top label alone, which reads y as sets do.
-        top = top_columns(self.predict_proba(X))
+        top = get_predictor(self).predict_columns(X, None)
         mask = top[:, None] == np.arange(len(self.classes_))
         labels = self.partition_.classes_
         return coverage_score(y, mask, labels=labels, sample_weight=sample_weight)
@@ -394,6 +395,9 @@ class FairConformalClassifier(
             self.sensitive_columns,
             self.min_label_coverage,
         )
+        if isinstance(settings.partition, DecideOrDefer) and self.recalibrate == "auto":
+            # Zeros harm no decision, and a random third would tie it to the seed.
+            settings = replace(settings, recalibrate=False)
         rng = make_generator(self.random_state)
         split_seed, calibration_seed = rng.integers(2**31, size=2).tolist()
         if self.random_state is None and self.memory is not None:

@@ -1,13 +1,11 @@
 """The methods of prediction, which both estimators share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from fair_mapie._estimators.predictor import Predictor, join
-from fair_mapie._inputs import top_columns
-from fair_mapie._inputs.blocks import average
 from fair_mapie._typing import Bools, Data, Floats
 from fair_mapie.partitions import BasePartition
 
@@ -17,21 +15,29 @@ class SetPredictorMixin:
 
     predictor_: Predictor
 
-    def predict(self, X: Data) -> np.ndarray[Any, Any]:
-        """Predict the most probable label, which never needs groups.
+    __metadata_request__predict: ClassVar[dict[str, bool]] = {
+        "sensitive_features": True
+    }
+
+    def predict(
+        self, X: Data, *, sensitive_features: Data = None
+    ) -> np.ndarray[Any, Any]:
+        """Predict the most probable label, or the one that ``DecideOrDefer`` decides.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             Anything that the model takes.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            The groups. Only a ``DecideOrDefer`` needs them that isn't blind, and has a
+            threshold below one half.
 
         Returns
         -------
         y_pred : ndarray of shape (n_samples,)
             The labels.
         """
-        proba = average(get_predictor(self).predict_each(X))
-        return self.classes_[top_columns(proba)]
+        return self.classes_[get_predictor(self).predict_columns(X, sensitive_features)]
 
     def predict_set(
         self,
@@ -55,7 +61,7 @@ class SetPredictorMixin:
         Returns
         -------
         y_pred : ndarray of shape (n_samples,)
-            The most probable labels.
+            The labels, as from `predict`.
         y_set : ndarray of shape (n_samples, n_classes, n_levels)
             True where the label is in the set. Columns follow `classes_`.
         """
@@ -64,7 +70,7 @@ class SetPredictorMixin:
         columns, masks = [], []
         for part in predictor.parts(X, sensitive_features):
             masks.append(rule.predict_masks(*part, predictor.settings.n_jobs))
-            columns.append(average(part[0]).argmax(axis=1))
+            columns.append(predictor.choose_columns(part[0], masks[-1]))
         return self.classes_[join(columns)], join(masks)
 
     def predict_mask(

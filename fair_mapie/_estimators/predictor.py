@@ -14,7 +14,13 @@ from fair_mapie._core.rule import Rule, no_groups
 from fair_mapie._estimators.group_index import GroupIndex, read_attributes
 from fair_mapie._estimators.recalibrate import apply_maps
 from fair_mapie._estimators.settings import Settings
-from fair_mapie._inputs import check_aligned, choose_groups, is_lazy, take_rows
+from fair_mapie._inputs import (
+    check_aligned,
+    choose_groups,
+    is_lazy,
+    take_rows,
+    top_columns,
+)
 from fair_mapie._inputs.blocks import average
 from fair_mapie._inputs.dask import map_masks
 from fair_mapie._inputs.groups import warn_of_missing
@@ -22,7 +28,7 @@ from fair_mapie._models.fitted import Models
 from fair_mapie._models.recalibration import Recalibration
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.conformity_scores._resolve import includes_last_label
-from fair_mapie.partitions import BasePartition
+from fair_mapie.partitions import BasePartition, DecideOrDefer
 
 # The steps before an estimator: from X and the groups to what its model takes.
 Preprocess = Callable[[Data, Data], Data]
@@ -52,6 +58,13 @@ class Predictor:
     def reads_groups(self) -> bool:
         """Whether the groups are needed at prediction."""
         return self.group_index is not None and not self.rule.scorer.blind
+
+    @property
+    def overrules_model(self) -> bool:
+        """Whether a label can be decided that isn't the most probable."""
+        if not isinstance(self.partition, DecideOrDefer):
+            return False
+        return len(self.models.classes) == 2 and self.rule.target.thresholds.min() < 0.5
 
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities, recalibrated if calibration's were."""
@@ -100,6 +113,21 @@ class Predictor:
             rows = np.arange(start, stop)
             own = None if candidates is None else candidates.take(rows)
             yield self.predict_each(take_rows(X, rows)), groups[rows], own
+
+    def predict_columns(self, X: Data, sensitive_features: Data) -> Ints:
+        """Return the column of each row's decided label, or else of its top one."""
+        if not self.overrules_model:
+            return top_columns(average(self.predict_each(X)))
+        (part,) = self.parts(X, sensitive_features)
+        return self.choose_columns(part[0], self.rule.predict_masks(*part))
+
+    def choose_columns(self, probas: list[Floats], masks: Bools) -> Ints:
+        """Do the same, given the rows' probabilities and sets."""
+        top = average(probas).argmax(axis=1)
+        if not self.overrules_model:
+            return top
+        is_decided = masks[:, 0, 0] != masks[:, 1, 0]
+        return np.where(is_decided, masks[:, 1, 0], top)
 
     def rule_for(self, score_params: dict[str, Any] | None) -> Rule:
         """Return the rule, given MAPIE's `conformity_score_params`."""

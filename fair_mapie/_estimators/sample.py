@@ -10,11 +10,12 @@ from fair_mapie._compat import count_rows
 from fair_mapie._inputs import (
     Groups,
     category_order,
+    check_classes,
     check_spellings,
     read_labels,
     take_rows,
 )
-from fair_mapie._inputs.labels import encode_truth, warn_of_new_labels
+from fair_mapie._inputs.labels import encode_truth, locate_labels, warn_of_new_labels
 from fair_mapie._inputs.people import count_people, read_people, take
 from fair_mapie._inputs.weights import read_weights, relative_weights
 from fair_mapie._typing import Data, Floats, Ints
@@ -61,8 +62,12 @@ def read_sample(
     groups: Data,
     sample_weight: Data,
     classes: Data = None,
+    allow_missing: bool = False,
 ) -> Sample:
-    """Encode the user's rows. By default, the classes are those of `y`."""
+    """Encode the user's rows. By default, the classes are those of `y`.
+
+    With `allow_missing` and `classes`, a missing label counts as a new one.
+    """
     for name, values in {"y": y, "groups": groups}.items():
         if values is not None and np.iterable(values) and count_rows(values) != n_rows:
             raise ValueError(
@@ -82,9 +87,12 @@ def read_sample(
         _, classes = read_labels(y, "y")
         # Case often tells classes apart: letters, genotypes, chemical symbols.
         check_spellings(classes, "y", fold_case=False)
-    codes, new = encode_truth(y, classes)
+    known = check_classes(classes, "The model's classes_")
+    found_codes, found = read_labels(y, "y", known, is_needed=not allow_missing)
+    positions, new = locate_labels(found, known, "y")
+    codes = np.append(positions, len(known))[found_codes]
     if new:
-        share = np.average(codes >= len(classes), weights=weights)
+        share = np.average((codes >= len(known)) & (found_codes >= 0), weights=weights)
         warn_of_new_labels(new, float(share), "y")
     people = read_people(groups, len(codes))
     weights = relative_weights(weights)

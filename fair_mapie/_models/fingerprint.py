@@ -105,10 +105,10 @@ class Fingerprint:
 
 def hash_names(values: Data) -> Hashes:
     """Hash each label, or each person's ID. 1, 1.0 and True are one name."""
-    codes, names = factorize(values, "y")
+    codes, names = factorize(values, "y", allow_missing=True)
     # Integers too long for a float keep their digits.
     numbers = [float(n) if isinstance(n, int) and n == float(n) else n for n in names]
-    return hash_array(np.array(list(map(str, numbers)), dtype=object))[codes]
+    return hash_array(np.array([*map(str, numbers), "missing"], dtype=object))[codes]
 
 
 def hash_rows(X: Data, labels: Hashes) -> Hashes:

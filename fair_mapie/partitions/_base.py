@@ -263,7 +263,10 @@ class BasePartition(BaseEstimator, ABC):
         self.cells_ = cells if target.cells is None else target.cells
         self.counts_ = table.counts if target.counts is None else target.counts
         self.guarantee_ = describe_design(
-            self.describe_guarantee(), calibration, self.small_groups_
+            self.describe_guarantee(),
+            calibration,
+            self.small_groups_,
+            target.aims_at_coverage,
         )
         if has_folds:
             steps = ["assign_cells", "learn", "set_thresholds"]

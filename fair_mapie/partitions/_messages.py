@@ -17,18 +17,22 @@ from fair_mapie.exceptions import SizeCapWarning, SmallCellWarning, UnevenRowsWa
 AT_THE_BOUND = "overall, not at the level but at coverage_bound_, with 95% confidence"
 
 
-def describe_design(where: str, calibration: Calibration, small_groups: Ints) -> str:
+def describe_design(
+    where: str, calibration: Calibration, small_groups: Ints, aims_at_coverage: bool
+) -> str:
     """Add to `where` whom the guarantee is for."""
     text = where
-    if calibration.people is not None:
+    if calibration.people is not None and aims_at_coverage:
         text += ", for new people, each counting once"
+    elif calibration.people is not None:
+        text += ", approximately, for new people and for their rows"
     if len(calibration.weightings) > 1:
         text += ", for rows like these and, approximately, for the weights' population"
     elif calibration.weights is not None:
         text += ", approximately, for the weights' population"
     if len(calibration.missing_value_groups) and not where.startswith("overall"):
         text += ", among those who answered"
-    if calibration.is_new is not None:
+    if calibration.is_new is not None and aims_at_coverage:
         text += ", as far as new labels allow"
     names = [describe_key(calibration.group_keys[group]) for group in small_groups]
     if names:

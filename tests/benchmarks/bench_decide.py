@@ -15,8 +15,8 @@ from tests.benchmarks import tasks
 from tests.benchmarks.timing import best_time, show
 from tests.helpers import calibrate, covered, draw
 
-N_SPLITS = 20
-CASES = [(tasks.adult_income, (0.05, 0.2)), (tasks.hmda, (0.05, 0.5))]
+N_SPLITS = 40
+CASES = [(tasks.adult_income, (0.05, 0.2)), (tasks.hmda, (0.08, 0.8))]
 SETTINGS = {
     "Overall": {"guarantee": "marginal"},
     "Each group, blind": {"blind": True, "intersect": False},
@@ -40,8 +40,7 @@ def mapie(method, caps, proba, y, attributes, new_proba, seed=0):
     mask = np.ones(new_proba.shape, dtype=bool)
     for label, cap in enumerate(caps):
         # Its default grid passes the highest probability, where Holm's method fails.
-        on_top = proba[proba[:, label] > 0.5, label]
-        grid = np.quantile(on_top, np.linspace(0.95, 0, 100))
+        grid = np.quantile(proba[:, label], np.linspace(0.95, 0, 100))
         controller = BinaryClassificationController(
             lambda X, label=label: X[:, [1 - label, label]],
             "precision",
@@ -64,12 +63,15 @@ def judge(mask, y, attributes):
     rows = pd.DataFrame({"decided": mask.sum(axis=1) == 1})
     for label in (0, 1):
         is_decided = rows["decided"] & mask[:, label]
+        rows[f"decided {label}"] = is_decided
         rows[f"error {label}"] = np.where(is_decided, ~covered(mask, y), np.nan)
     by_group = pd.concat(
         rows.groupby(column.to_numpy()).mean() for _, column in attributes.items()
     )
     return {
         "decided": rows["decided"].mean(),
+        "decided 0": rows["decided 0"].mean(),
+        "decided 1": rows["decided 1"].mean(),
         "splits that decide": rows["decided"].any(),
         "least decided": by_group["decided"].min(),
         "most decided": by_group["decided"].max(),

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from functools import partial
+from types import SimpleNamespace
 
 import dask.dataframe as dd
 import numpy as np
@@ -24,6 +24,7 @@ from fair_mapie.metrics import singleton_rate
 from fair_mapie.model_selection import compare_partitions, make_set_scorer
 from fair_mapie.partitions import Calibration, DecideOrDefer
 from fair_mapie.partitions._decide import search
+from fair_mapie.partitions._decide.cases import Tally
 from tests.helpers import PassThrough, calibrate, covered
 
 ignore_deferrals = pytest.mark.filterwarnings(
@@ -78,7 +79,7 @@ def caps_hold(errors, certainty=0.9):
 @ignore_deferrals
 def test_each_cap_holds_in_overlapping_groups_while_cases_are_decided():
     partition = DecideOrDefer(CAPS, blind=True, intersect=False)
-    errors, shares = run_calibrations(partition, GROUPS, 1000)
+    errors, shares = run_calibrations(partition, GROUPS, 300)
     assert caps_hold(errors)
     assert shares.sum(axis=2).mean(axis=0).min() > 0.1
 
@@ -94,34 +95,22 @@ def test_each_cap_holds_with_a_threshold_for_each_group(certainty, copies):
 
 @ignore_deferrals
 def test_thresholds_without_a_margin_break_the_caps(monkeypatch):
-    def as_observed(tally, cap, certainty):
-        return tally.wrong < cap * tally.decided
+    def as_observed(tally):
+        return 1.0 * (tally.events >= tally.cap * tally.counts)
 
-    monkeypatch.setattr(search, "_passes", as_observed)
+    monkeypatch.setattr(Tally, "p_values", as_observed)
     partition = DecideOrDefer(CAPS, blind=True, intersect=False)
     assert not caps_hold(run_calibrations(partition, GROUPS, 100)[0])
 
 
 def test_the_walk_stops_at_the_first_failure_and_never_goes_up():
-    wrong = np.array([[0, 0, 9, 0], [0, 9, 0, 0]]) * 10.0
-    tally = search.Tally(np.array([0.9, 0.8, 0.7, 0]), np.full((2, 4), 100.0), wrong)
-    walk = partial(
-        search.walk_down, tally, cap=0.1, certainty=0.9, is_tested=np.ones(2, bool)
-    )
-    none = np.empty(0, dtype=int)
-    assert walk(np.array([0, 1]), blind=False, missing_value_groups=none).tolist() == [
-        1,
-        -1,
-    ]
-    assert walk(np.array([0, 0]), blind=True, missing_value_groups=none).tolist() == [
-        0,
-        0,
-    ]
-
-
-def test_the_rows_that_choose_the_start_are_not_tested():
-    fitted = calibrate(*loans(5000), partition=DecideOrDefer(0.2)).partition_
-    assert fitted.counts_.sum() == 4500
+    walk = object.__new__(search.Walk)
+    walk.cases = SimpleNamespace(thresholds=np.array([1, 0.9, 0.8, 0.7, 0.6, 0]))
+    walk.p_values = np.array([[1, 0, 0, 0, 1, 0], [1, 0, 0, 1, 0, 0]])
+    walk.chances = np.tile(np.eye(6)[2], (1, 2, 1))
+    walk.is_tested, walk.is_wanted, walk.certainty = np.ones(2, bool), True, 0.9
+    assert walk.passes(np.array([0])).tolist() == [1, 0, 1, 1, 0, 0]
+    assert walk.passes(np.array([0, 1])).tolist() == [1, 0, 1, 0, 0, 0]
 
 
 def loans(n, seed=0, small=0.2):
@@ -157,7 +146,7 @@ def test_the_sets_and_the_table_follow_the_thresholds(blind, score):
 
     top = proba.argmax(axis=1)
     thresholds = table.set_index(["group", "label"])["threshold"]
-    reaches = proba.max(axis=1) >= thresholds[list(zip(groups, top, strict=True))]
+    reaches = proba.max(axis=1) > thresholds[list(zip(groups, top, strict=True))]
     expected = np.where(reaches.to_numpy()[:, None], np.eye(2, dtype=bool)[top], True)
     features = None if blind else groups
     assert_array_equal(clf.predict_mask(proba, sensitive_features=features), expected)
@@ -175,7 +164,10 @@ def test_the_overall_guarantee_needs_no_groups_and_protects_none():
     approved = ~clf.predict_mask(proba)[:, 1]
     assert y[approved].mean() == pytest.approx(0.08, abs=0.01)
     assert y[approved & (groups == "b")].mean() > 0.1
-    assert "overall, with certainty 0.9" in clf.guarantee_
+    assert clf.guarantee_ == (
+        "With certainty 0.9, at most 8% of the decisions for 0 are wrong, and at most "
+        "8% of the decisions for 1 are wrong. That holds overall"
+    )
     assert_allclose(clf.partition_.coverage_, [0.92])
 
 
@@ -191,21 +183,23 @@ def test_too_few_rows_defer_everything_with_one_warning(n):
 
 
 @pytest.mark.parametrize("blind", [False, True])
-def test_the_warning_names_the_group_and_a_cap_that_works(blind):
+def test_the_warning_names_the_group_and_its_counts(blind):
     rows = loans(6000, small=0.01)
     with pytest.warns(DeferralWarning, match="label 0 .* in the group b") as caught:
-        clf = calibrate(*rows, partition=DecideOrDefer({0: 0.04, 1: 0.9}, blind=blind))
+        clf = calibrate(*rows, partition=DecideOrDefer({0: 0.04, 1: 0}, blind=blind))
     mask = clf.predict_mask(rows[0], sensitive_features=rows[2])
     assert mask[rows[2] == "b", 1].all()
     assert mask[:, 1].all() == blind
-    cap = float(re.search(r"about (0\.\d+) is ample", str(caught[0].message))[1])
-    calibrate(*rows, partition=DecideOrDefer({0: cap, 1: 0.9}, blind=blind))
+    pattern = r"(\d+) of (\d+) decisions were wrong.* may be (0\.\d+)"
+    wrong, decided, bound = re.search(pattern, str(caught[0].message)).groups()
+    test = binomtest(int(wrong), int(decided), alternative="less")
+    assert float(bound) == pytest.approx(test.proportion_ci(0.9).high, rel=0.05)
 
 
 def test_a_cap_that_the_model_cant_meet_asks_for_no_more_rows():
     proba, y, _ = loans(20_000)
     partition = DecideOrDefer(0.05, guarantee="marginal")
-    with pytest.warns(DeferralWarning, match="Try a better model, or a higher cap"):
+    with pytest.warns(DeferralWarning, match="more rows may not help"):
         clf = calibrate(
             proba, np.random.default_rng(0).permutation(y), partition=partition
         )

@@ -1,14 +1,17 @@
 """The decisions that a model would make, counted at each threshold."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc
 
-from fair_mapie._core.bounds import Trials
-from fair_mapie._core.ranks import sort_into_spans
+from fair_mapie._core.bounds import Trials, row_and_person_weights
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.proportions import upper_limit
 from fair_mapie._core.transform import ROUNDING, Transform
-from fair_mapie._typing import Bools, Data, Floats, Ints
+from fair_mapie._inputs.people import take
+from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.conformity_scores._places import round_off_noise
 
 # In simulations, a finer grid decided no more cases.
@@ -23,7 +26,7 @@ def top_labels(proba: Floats) -> Ints:
 class Confidence(Transform):
     """Gives every label but the top one the top probability as its z.
 
-    So they enter the set together, when that probability is below the threshold. The
+    So they enter the set together, unless that probability is above the threshold. The
     top label is always in the set.
     """
 
@@ -34,80 +37,116 @@ class Confidence(Transform):
         return z
 
 
-@dataclass(frozen=True)
-class Tally:
-    """What each of some falling thresholds decides in each group."""
+def choose_thresholds(confidence: Floats) -> Floats:
+    """Return falling thresholds, at quantiles of the confidence.
 
-    thresholds: Floats
-    # These have shape (n_groups, n_thresholds). They count rows as independent ones.
-    decided: Floats
-    wrong: Floats
+    Each lies halfway between two rows, so that no rounding moves a row across. The
+    first and last lie just outside the rows, of which nothing beyond is known.
+    """
+    ordered = np.sort(confidence) if len(confidence) else np.ones(1)
+    gaps = np.flatnonzero(np.diff(ordered) > 4 * ROUNDING)
+    wanted = np.arange(1, _N_THRESHOLDS) * len(ordered) // _N_THRESHOLDS
+    # The gap at one half lets two classes be cut where the top label changes.
+    wanted = np.append(wanted, ordered.searchsorted(0.5)) - 1
+    # A quantile among ties takes the gap on each side of them.
+    nearest = np.append(
+        gaps.searchsorted(wanted), gaps.searchsorted(wanted, "right") - 1
+    )
+    gaps = gaps[np.unique(nearest[(nearest >= 0) & (nearest < len(gaps))])]
+    below, above = ordered[gaps], ordered[gaps + 1]
+    holds_half = (below < 0.5 - 2 * ROUNDING) & (above > 0.5 + 2 * ROUNDING)
+    middles = np.where(holds_half, 0.5, (below + above) / 2)
+    ends = ordered[0] - 2 * ROUNDING, ordered[-1] + 2 * ROUNDING
+    return np.concatenate([ends[1:], middles[::-1], ends[:1]])
 
-    def p_values(self, cap: float) -> Floats:
-        """Return the binomial chance of so few errors, if their rate were the cap."""
-        right = self.decided - self.wrong
-        return np.where(right > 0, betainc(right, self.wrong + 1, 1 - cap), 1)
+
+class Tally(NamedTuple):
+    """The evidence on one cap, of shape (n_groups, n_thresholds).
+
+    Weighted or repeated rows count as the independent ones that they are worth.
+    """
+
+    events: Floats
+    counts: Floats
+    cap: float
+
+    def p_values(self) -> Floats:
+        """Return the binomial chance of so few events, if their rate were the cap."""
+        others = self.counts - self.events
+        return np.where(others > 0, betainc(others, self.events + 1, 1 - self.cap), 1)
+
+    def bounds(self, steps: Ints, certainty: float) -> Floats:
+        """Return the lowest cap that each group passes at its own threshold."""
+        chosen = np.arange(len(steps)), steps
+        counts = self.counts[chosen]
+        rates = self.events[chosen] / np.where(counts > 0, counts, 1)
+        return np.where(counts > 0, upper_limit(rates, counts, 1 - certainty), 1)
 
 
 @dataclass(frozen=True)
 class Cases:
-    """Calibration rows, each with its top label's probability."""
+    """The calibration rows for which one label could be decided."""
 
-    confidence: Floats
+    thresholds: Floats
+    # The first threshold that each row is above, or their number if there is none.
+    steps: Ints
+    # A row whose outcome is unknown counts as wrong.
     is_wrong: Bools
-    # Of shape (n_rows, n_attributes).
-    groups: Ints
-    n_groups: int
-    people: Ints | None
+    is_unknown: Bools
+    trials: Trials
     weightings: list[Floats | None]
 
-    def by_label(self, labels: Ints, n_classes: int) -> list["Cases"]:
-        """Sort the rows by their top labels."""
-        order, spans = sort_into_spans(labels, n_classes)
-        return [self._take(order[span]) for span in spans]
+    @classmethod
+    def of(
+        cls,
+        calibration: Calibration,
+        rows: Ints,
+        label: int,
+        confidence: Floats,
+        groups: Ints,
+        thresholds: Floats,
+    ) -> "Cases":
+        """Take some rows, given their confidence in the label and their groups."""
+        n_passed = np.searchsorted(thresholds[::-1] + ROUNDING, confidence)
+        is_unknown = calibration.has_new_label(rows)
+        shape = len(calibration.group_keys), len(thresholds)
+        return cls(
+            thresholds=thresholds,
+            steps=len(thresholds) - n_passed,
+            is_wrong=(calibration.y[rows] != label) | is_unknown,
+            is_unknown=is_unknown,
+            trials=Trials(groups, shape, take(calibration.people, rows)),
+            weightings=row_and_person_weights(calibration, rows),
+        )
 
-    def choose_thresholds(self) -> Floats:
-        """Return quantiles of the confidence, the highest first, and then 0."""
-        ordered = np.sort(self.confidence)
-        places = np.arange(_N_THRESHOLDS) * len(ordered) // _N_THRESHOLDS
-        quantiles = ordered[places] if len(ordered) else ordered
-        return np.unique(np.append(quantiles, 0))[::-1]
+    def steps_of(self, is_counted: Bools) -> Ints:
+        """Return the steps of some rows, and let the others never count."""
+        return np.where(is_counted, self.steps, len(self.thresholds))
 
-    def trials(self, thresholds: Floats) -> Trials:
-        """Let each row count in each of its groups, from the threshold that it reaches.
+    def errors(self, cap: float, certainty: float) -> Tally:
+        """Count the wrong decisions among all decisions."""
+        return self._tally(self.steps, cap, certainty)
 
-        Values of the rows must be repeated by `in_each_group`.
+    def misses(self, cap: float, certainty: float) -> Tally:
+        """Count them among the rows of the other class.
+
+        At worst, an unknown outcome is of that class just where it is decided.
         """
-        n_reached = np.searchsorted(thresholds[::-1] - ROUNDING, self.confidence)
-        first = self.in_each_group(len(thresholds) - n_reached)
-        shape = self.n_groups, len(thresholds)
-        return Trials(
-            self.groups.ravel(), first, shape, self.in_each_group(self.people)
-        )
+        is_other = self.is_wrong & ~self.is_unknown
+        steps = np.where(is_other, 0, self.steps_of(self.is_unknown))
+        return self._tally(steps, cap, certainty)
 
-    def in_each_group(self, values: Data) -> Data:
-        """Repeat each row's value for each attribute."""
-        return None if values is None else values.repeat(self.groups.shape[1])
-
-    def tally(self, thresholds: Floats, cap: float, certainty: float) -> Tally:
-        """Count decisions and errors, under the weighting that is hardest to pass."""
-        trials = self.trials(thresholds)
-        is_wrong = self.in_each_group(self.is_wrong)
-        tallies = []
-        for weights in map(self.in_each_group, self.weightings):
-            wrong, decided = trials.effective_counts(is_wrong, weights, 1 - certainty)
-            tallies.append(Tally(thresholds, decided, wrong))
-        hardest = np.argmax([tally.p_values(cap) for tally in tallies], axis=0)
-        decided = np.choose(hardest, [tally.decided for tally in tallies])
-        wrong = np.choose(hardest, [tally.wrong for tally in tallies])
-        return Tally(thresholds, decided, wrong)
-
-    def _take(self, rows: Ints) -> "Cases":
-        return Cases(
-            confidence=self.confidence[rows],
-            is_wrong=self.is_wrong[rows],
-            groups=self.groups.take(rows, axis=0),
-            n_groups=self.n_groups,
-            people=None if self.people is None else self.people[rows],
-            weightings=[None if own is None else own[rows] for own in self.weightings],
-        )
+    def _tally(self, steps: Ints, cap: float, certainty: float) -> Tally:
+        """Count under the weighting that is hardest to pass."""
+        event_steps = self.steps_of(self.is_wrong)
+        tallies = [
+            Tally(
+                *self.trials.effective_counts(steps, event_steps, own, 1 - certainty),
+                cap,
+            )
+            for own in self.weightings
+        ]
+        hardest = np.argmax([tally.p_values() for tally in tallies], axis=0)
+        events = np.choose(hardest, [tally.events for tally in tallies])
+        counts = np.choose(hardest, [tally.counts for tally in tallies])
+        return Tally(events, counts, cap)

@@ -1,6 +1,7 @@
 """The partition that decides a case, or defers it to a person."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from numbers import Real
 from typing import Any, Literal, Self
@@ -10,20 +11,23 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from fair_mapie._compat import Interval, StrOptions, check_parameters
-from fair_mapie._core.bounds import row_and_person_weights
-from fair_mapie._core.calibration import Calibration, groups_to_cover
+from fair_mapie._core.calibration import Calibration
+from fair_mapie._core.ranks import sort_into_spans
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
-from fair_mapie._core.transform import ROUNDING, Transform
-from fair_mapie._inputs import row_blocks
+from fair_mapie._core.transform import Transform
+from fair_mapie._inputs import describe_key, row_blocks
 from fair_mapie._inputs.parameters import read_caps
-from fair_mapie._inputs.people import count_people, take
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._base import BasePartition, show_thresholds
-from fair_mapie.partitions._decide.advice import Blocked, warn_of_blocked
-from fair_mapie.partitions._decide.cases import Cases, Confidence, top_labels
-from fair_mapie.partitions._decide.search import upper_bounds, walk_down
-from fair_mapie.partitions._decide.start import choose_starts, log_chances
+from fair_mapie.conformity_scores import LAC
+from fair_mapie.partitions._base import BasePartition
+from fair_mapie.partitions._decide.cases import (
+    Cases,
+    Confidence,
+    choose_thresholds,
+    top_labels,
+)
+from fair_mapie.partitions._decide.search import Walk, choose_steps, warn_of_blocked
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "guarantee": [StrOptions({"per_group", "marginal"})],
@@ -48,22 +52,22 @@ _REFUSALS = {
         "the cases of a true label that get another decision, use its max_miss."
     ),
 }
-# One row in this many chooses where the tests start.
-_PLANNING = 10
 
 
 class DecideOrDefer(BasePartition):
     """Cap the errors of automatic decisions. Alias: ``"decide_or_defer"``.
 
-    A row gets its top label alone if that label's probability reaches the label's
-    threshold, and otherwise the full set, whatever the conformity score. A label whose
-    cap can't be shown to hold is never decided, and
-    :class:`~fair_mapie.exceptions.DeferralWarning` says why, unless the model never
-    puts that label first. It takes one confidence level and no folds.
+    A row gets a label alone if its probability is above the label's threshold, and
+    otherwise the full set, whatever the conformity score. With two classes, the two
+    thresholds are free: a rare outcome can be decided far below one half. With more,
+    only a row's top label can be decided. A label whose cap can't be shown to hold is
+    never decided, and :class:`~fair_mapie.exceptions.DeferralWarning` says why. The
+    same calibration rows give the same policy, in any order and with any seed.
 
-    A row that lacks an attribute is decided only where every group would be, and the
-    cap is tested for such rows too, if there are enough. With `groups` or survey
-    weights the tests are approximate, and count the rows as fewer independent ones.
+    A calibration row whose outcome is missing counts as a wrong decision. A row that
+    lacks an attribute is decided only where every group would be, and the caps are
+    tested for such rows too, if there are enough. With `groups` or survey weights, rows
+    count as fewer independent ones. It takes one confidence level and no folds.
     :doc:`/decide_or_defer` shows it at work.
 
     Parameters
@@ -71,7 +75,10 @@ class DecideOrDefer(BasePartition):
     max_error : float or dict, default=None
         The accepted share of wrong decisions among those for a label: one number, or
         one for each decided label. None, or a label that the dict leaves out, takes
-        ``1 - confidence_level``.
+        ``1 - confidence_level``. A label with a cap of 0 is never decided.
+    max_miss : float or dict, default=None
+        The accepted share of a true label's cases that get the other decision, such as
+        good applicants who are declined. It needs two classes.
     guarantee : {"per_group", "marginal"}, default="per_group"
         Whether the cap holds in each group, or only overall. ``"marginal"`` needs no
         groups, and can leave a group far above the cap.
@@ -84,15 +91,20 @@ class DecideOrDefer(BasePartition):
     intersect : bool, default=True
         If False, several attributes are taken apart: the cap holds for women, men,
         each race, and so on. That needs `blind`.
+    min_group_size : int, default=0
+        If `blind`, a group with fewer calibration rows, or people, sets no threshold
+        and gets no promise. `guarantee_` names it.
 
     Attributes
     ----------
     cells_ : list of length n_groups * n_classes
-        The pairs of a group and a top label.
+        The pairs of a group and a label.
     thresholds_ : ndarray of shape (n_groups * n_classes, 1)
-        The probability at which the label is decided; infinite if it never is.
+        The probability above which the label is decided; infinite if it never is.
     max_error_ : ndarray of shape (n_classes,)
-        Each label's cap. :class:`BasePartition` lists the rest.
+        Each label's cap on errors.
+    max_miss_ : ndarray of shape (n_classes,)
+        Each label's cap on misses, or NaN. :class:`BasePartition` lists the rest.
 
     Examples
     --------
@@ -113,16 +125,20 @@ class DecideOrDefer(BasePartition):
         self,
         max_error: float | Mapping[Any, float] | None = None,
         *,
+        max_miss: float | Mapping[Any, float] | None = None,
         guarantee: Literal["per_group", "marginal"] = "per_group",
         certainty: float = 0.9,
         blind: bool = False,
         intersect: bool = True,
+        min_group_size: int = 0,
     ) -> None:
         self.max_error = max_error
+        self.max_miss = max_miss
         self.guarantee = guarantee
         self.certainty = certainty
         self.blind = blind
         self.intersect = intersect
+        self.min_group_size = min_group_size
 
     @property
     def uses_groups(self) -> bool:  # type: ignore[override]
@@ -141,173 +157,156 @@ class DecideOrDefer(BasePartition):
                 "With intersect=False a case is in several groups, so they can't have "
                 "thresholds of their own. Add blind=True, or keep intersect=True."
             )
-        self._read_caps()
+        if self.max_miss is not None and n_classes != 2:
+            raise ValueError(
+                f"max_miss needs two classes, and there are {n_classes}. To cover each "
+                "label of a set, use min_label_coverage with another partition."
+            )
+        default = round(1 - self.levels_[0], 12)
+        self.max_error_ = np.full(n_classes, default)
+        self.max_miss_ = np.full(n_classes, np.nan)
+        if self.max_error is not None:
+            given = read_caps(self.max_error, self.classes_)
+            self.max_error_ = np.nan_to_num(given, nan=default)
+        if self.max_miss is not None:
+            self.max_miss_ = read_caps(self.max_miss, self.classes_, "max_miss")
 
     def get_cells(self) -> list[Any]:
         return list(product(self.groups_, self.classes_))
 
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
+        if proba.shape[1] == 2:
+            # A label leaves the set at the threshold that decides the other.
+            return 2 * groups[:, None] + np.array([1, 0])
         return (groups * proba.shape[1] + top_labels(proba))[:, None]
 
-    def split_rows(self, calibration: Calibration) -> tuple[Ints, Ints]:
-        return calibration.split(calibration.n_people // _PLANNING)
+    def split_rows(self, calibration: Calibration) -> None:
+        """Keep no rows apart, since `learn` reads none."""
 
-    def learn(self, calibration: Calibration, rows: Ints) -> Transform:
-        """Choose each label's thresholds to test, and where the tests start."""
-        _check_not_recorded_by_outcome(calibration)
-        self.max_error_ = self._read_caps()
-        by_label = self._read_cases(calibration, rows)
-        n_planning = count_people(take(calibration.people, rows), len(rows))
-        n_tested = calibration.n_people - n_planning
-        scale = max(n_tested, 1) / max(n_planning, 1)
-        self._plans = []
-        for cases, cap in zip(by_label, self.max_error_, strict=True):
-            thresholds = cases.choose_thresholds()
-            chances = log_chances(cases, thresholds, cap, self.certainty, scale)
-            if self.blind:
-                # A missing value that won't be tested mustn't move everyone's start.
-                tally = cases.tally(thresholds, cap, self.certainty)
-                counts = scale * tally.decided[:, -1]
-                chances[
-                    ~groups_to_cover(calibration, counts, cap, self.small_groups_)
-                ] = 0
-            self._plans.append((thresholds, choose_starts(chances, self.blind)))
-        return Confidence()
+    def learn(self, calibration: Calibration, rows: Ints) -> Transform | None:
+        return None if len(self.classes_) == 2 else Confidence()
 
     def set_thresholds(
         self, table: ScoreTable, calibration: Calibration, rows: Ints
     ) -> Target:
-        """Test each label's thresholds on the other rows."""
-        shape = len(self.groups_), len(self.classes_)
-        thresholds = np.full(shape, np.inf)
-        counts, decided, wrong = np.zeros((3, *shape), dtype=np.intp)
-        bounds = np.full(shape, np.nan)
-        missing_value_groups = calibration.missing_value_groups
-        blocked = []
-        for label, cases in enumerate(self._read_cases(calibration, rows)):
-            candidates, starts = self._plans[label]
-            cap = self.max_error_[label]
-            tally = cases.tally(candidates, cap, self.certainty)
-            tested = groups_to_cover(
-                calibration, tally.decided[:, -1], cap, self.small_groups_
+        """Test each label's thresholds."""
+        _check_not_recorded_by_outcome(calibration)
+        others = np.append(calibration.missing_value_groups, self.small_groups_)
+        self._promised = np.delete(np.arange(len(self.groups_)), others)
+        walks = []
+        # With two classes, a decision misses the other label.
+        caps = zip(self.max_error_, self.max_miss_[::-1], strict=True)
+        for cases, own in zip(self._read_cases(calibration, rows), caps, strict=True):
+            walks.append(
+                Walk(cases, *own, self.certainty, calibration, self.small_groups_)
             )
-            last = walk_down(
-                tally,
-                starts,
-                cap,
-                self.certainty,
-                self.blind,
-                tested,
-                missing_value_groups,
-            )
+        steps = choose_steps(walks, calibration.missing_value_groups, self.blind)
+        frames = [walk.to_frame(own) for walk, own in zip(walks, steps, strict=True)]
+        # Group after group, as the cells are.
+        self._evidence = pd.concat(frames).sort_index(kind="stable").to_dict("list")
+        if self.max_miss is None:
+            del self._evidence["max_miss"], self._evidence["miss_bound"]
+        warn_of_blocked(walks, steps, calibration, self.blind)
 
-            trials = cases.trials(candidates)
-            n_decided = trials.add_up()
-            n_wrong = trials.add_up(cases.in_each_group(cases.is_wrong))
-            # The lowest candidate is 0, which all rows reach.
-            counts[:, label] = n_decided[:, -1]
-            is_blocked = last < 0
-            groups = np.flatnonzero(~is_blocked)
-            chosen = groups, last[groups]
-            thresholds[groups, label] = candidates[last[groups]]
-            decided[groups, label] = n_decided[chosen]
-            wrong[groups, label] = n_wrong[chosen]
-            bounds[groups, label] = upper_bounds(
-                tally.wrong[chosen], tally.decided[chosen], self.certainty
-            )
-            bounds[~tested, label] = np.nan
-
-            # A label that the model never puts first has no decisions to lose.
-            is_ever_top = len(cases.confidence) > 0
-            if is_ever_top and is_blocked.any():
-                name = self.classes_[label]
-                blocked.append(Blocked(name, cap, tally, is_blocked, tested))
-        warn_of_blocked(blocked, self.groups_, self.certainty, self.blind)
-
-        self._evidence = {
-            "decided": decided.ravel(),
-            "wrong": wrong.ravel(),
-            "bound": bounds.ravel(),
-        }
-        # A probability that equals its threshold must decide. Prediction takes ROUNDING
-        # off z, so twice that comes off the threshold.
-        target = Target(thresholds.reshape(-1, 1) - 2 * ROUNDING)
-        target.counts = counts.ravel()
+        target = Target(np.reshape(self._evidence["threshold"], (-1, 1)))
+        target.counts = np.array(self._evidence["count"])
         target.aims_at_coverage = False
         target.reads_weights = True
         return target
 
     def describe_guarantee(self) -> str:
-        where = "in each group" if self.uses_groups else "overall"
-        return (
-            f"no level of coverage, but each decision's error within its cap {where}, "
-            f"with certainty {self.certainty}"
-        )
+        claims = [
+            f"at most {100 * cap:g}% of the decisions for {label!r} are wrong"
+            for label, cap in zip(self.classes_, self.max_error_, strict=True)
+        ]
+        if len(claims) > 2 and np.ptp(self.max_error_) == 0:
+            claims = [
+                f"at most {100 * self.max_error_[0]:g}% of each label's decisions are wrong"
+            ]
+        for label, cap in zip(self.classes_, self.max_miss_, strict=True):
+            if not np.isnan(cap):
+                claims.append(
+                    f"at most {100 * cap:g}% of the cases of {label!r} get the other decision"
+                )
+        where = "overall"
+        if self.uses_groups:
+            names = [describe_key(self.groups_[group]) for group in self._promised]
+            shown = "; ".join(names[:20]) + ("; ..." if len(names) > 20 else "")
+            where = f"in each group ({shown})"
+        return f"With certainty {self.certainty}, {', and '.join(claims)}. That holds {where}"
 
     def fit(self, calibration: Calibration) -> Self:
-        super().fit(calibration)
+        # With two classes, a label's score is then the other label's probability.
+        super().fit(replace(calibration, score=LAC()))
         # A deferred case is covered, so no more are missed than the largest cap allows.
         self.coverage_ = 1 - self.max_error_.max(keepdims=True)
-        # Users get the probabilities themselves, without the allowance for rounding.
-        show_thresholds(self, (self.thresholds_ + 2 * ROUNDING).round(12))
         return self
 
     def to_frame(self) -> pd.DataFrame:
-        """Show each threshold, with the counts and the bound behind it.
+        """Show each threshold in effect, with the counts and the bound behind it.
 
         Returns
         -------
         table : DataFrame of shape (n_groups * n_classes, 8)
             ``group``, ``label``, ``max_error`` and ``threshold``. Of the ``count``
-            tested rows with that top label, ``decided`` reach the threshold
-            and ``wrong`` of those are errors. ``bound`` is the upper bound on the error
-            that passed the cap; NaN if the label is never decided. The group None
-            is the rows that lack an attribute, and has no bound if they are too few.
+            rows for which the label could be decided, ``decided`` are above the
+            threshold and ``wrong`` of those are errors. ``bound`` is the upper bound on
+            the error; NaN if the label is never decided, or the group wasn't tested.
+            The group None is the rows that lack an attribute. With `max_miss`,
+            ``max_miss`` and ``miss_bound`` concern the other class's cases that get
+            this decision.
         """
         check_is_fitted(self)
-        return pd.DataFrame(self.cells_, columns=["group", "label"]).assign(
-            max_error=np.tile(self.max_error_, len(self.groups_)),
-            threshold=self.thresholds_.ravel(),
-            count=self.counts_,
-            **self._evidence,
-        )
+        cells = pd.DataFrame(self.cells_, columns=["group", "label"])
+        return cells.assign(**self._evidence)
 
     def _refusals(self) -> dict[str, str]:
         return _REFUSALS
 
-    def _read_caps(self) -> Floats:
-        default = round(1 - self.levels_[0], 12)
-        if self.max_error is None:
-            return np.full(len(self.classes_), default)
-        return np.nan_to_num(read_caps(self.max_error, self.classes_), nan=default)
-
     def _read_cases(self, calibration: Calibration, rows: Ints) -> list[Cases]:
-        """Return the cases of each top label."""
+        """Return the cases of each label."""
+        n_classes = len(self.classes_)
         groups = calibration.group_columns.take(rows, axis=0)
-        confidence = np.empty(len(rows))
-        top = np.empty(len(rows), dtype=np.intp)
+        confidence = np.empty((len(rows), 2 if n_classes == 2 else 1))
         cells = np.empty(groups.shape, dtype=np.intp)
         for part, proba in row_blocks(calibration.proba, rows, checked=True):
-            top[part] = top_labels(proba)
-            confidence[part] = proba[np.arange(len(proba)), top[part]]
+            if n_classes == 2:
+                confidence[part] = 1 - proba[:, ::-1]
+            else:
+                confidence[part] = proba.max(axis=1, keepdims=True)
             # A subclass may have other cells, and those must be the ones tested.
             for attribute, own in enumerate(groups[part].T):
                 cells[part, attribute] = self.assign_cells(proba, own)[:, 0]
-        groups, labels = np.divmod(cells, len(self.classes_))
-        is_wrong = (top != calibration.y[rows]) | calibration.has_new_label(rows)
-        people = take(calibration.people, rows)
-        weights = row_and_person_weights(calibration, rows)
-        cases = Cases(confidence, is_wrong, groups, len(self.groups_), people, weights)
-        return cases.by_label(labels[:, 0], len(self.classes_))
+        groups, labels = np.divmod(cells, n_classes)
+
+        if n_classes == 2:
+            # Both labels cut at the same places, so that they can meet at one.
+            first = choose_thresholds(confidence[:, 0])
+            return [
+                Cases.of(calibration, rows, label, confidence[:, label], groups, own)
+                for label, own in enumerate([first, 1 - first[::-1]])
+            ]
+        by_label = []
+        order, spans = sort_into_spans(labels[:, 0], n_classes)
+        for label, span in enumerate(spans):
+            own = order[span]
+            thresholds = choose_thresholds(confidence[own, 0])
+            given = confidence[own, 0], groups[own], thresholds
+            by_label.append(Cases.of(calibration, rows[own], label, *given))
+        return by_label
 
 
 def _check_not_recorded_by_outcome(calibration: Calibration) -> None:
     """Refuse an attribute that only the rows of one true label have."""
+    if not len(calibration.missing_value_groups):
+        return
+    is_known = ~calibration.has_new_label(np.arange(len(calibration.y)))
+    y = calibration.y[is_known]
     for groups in calibration.group_columns.T:
-        labels = calibration.y[~np.isin(groups, calibration.missing_value_groups)]
+        labels = y[~np.isin(groups[is_known], calibration.missing_value_groups)]
         if not len(labels) or labels.min() < labels.max():
             continue
-        by_chance = np.mean(calibration.y == labels[0]) ** len(labels)
+        by_chance = np.mean(y == labels[0]) ** len(labels)
         if by_chance < 0.001:
             raise ValueError(
                 "sensitive_features has an attribute that is recorded only where the "

@@ -1,65 +1,166 @@
-"""Find the lowest threshold that is shown to keep a cap, by Learn-then-Test.
+"""Find the thresholds that are shown to keep the caps, by Learn-then-Test.
 
-Thresholds are tested in falling order, from a start that other rows chose, until a
-test fails. Such a fixed sequence needs no correction for the number of tests.
+Thresholds are tested in falling order, from a start that reads no label, until a test
+fails. Such a fixed sequence needs no correction for the number of tests.
 """
+
+import warnings
 
 import numpy as np
 import pandas as pd
-from scipy.stats import beta
 
+from fair_mapie._core.calibration import Calibration, groups_to_cover
+from fair_mapie._inputs import describe_key
 from fair_mapie._typing import Bools, Floats, Ints
-from fair_mapie.partitions._decide.cases import Tally
+from fair_mapie.exceptions import DeferralWarning
+from fair_mapie.partitions._decide.cases import Cases
+from fair_mapie.partitions._decide.start import choose_start, log_chances
+
+_MAX_EXPLAINED = 3
 
 
-def walk_down(
-    tally: Tally,
-    starts: Ints,
-    cap: float,
-    certainty: float,
-    blind: bool,
-    is_tested: Bools,
-    missing_value_groups: Ints,
-) -> Ints:
-    """Return the position of each group's last threshold that passed, or -1."""
-    passes = _passes(tally, cap, certainty)
-    passes[~is_tested] = True
-    if blind:
-        passes[:] = passes.all(axis=0)
-    last = _last_unbroken(passes, starts)
-    if blind or not len(missing_value_groups):
-        return last
+class Walk:
+    """The tests of one label's thresholds. The first threshold decides nothing."""
 
-    # Rows without the attribute must reach every group's threshold. So that is the
-    # lowest at which they are tested.
-    strictest = np.delete(last, missing_value_groups).min()
-    own_starts = np.minimum(starts[missing_value_groups], max(strictest, 0))
-    own_last = _last_unbroken(passes[missing_value_groups], own_starts)
-    last[missing_value_groups] = np.minimum(own_last, strictest)
-    return last
+    def __init__(
+        self,
+        cases: Cases,
+        max_error: float,
+        max_miss: float,
+        certainty: float,
+        calibration: Calibration,
+        small_groups: Ints,
+    ) -> None:
+        self.cases = cases
+        self.max_miss = max_miss
+        self.certainty = certainty
+        self.is_wanted = max_error != 0 and max_miss != 0
+        self.tallies = [cases.errors(max_error, certainty)]
+        if not np.isnan(max_miss):
+            self.tallies.append(cases.misses(max_miss, certainty))
+        self.p_values = np.max([tally.p_values() for tally in self.tallies], axis=0)
+        self.chances = log_chances(cases, max_error, max_miss, certainty)
+        # The last threshold decides every row.
+        self.counts = cases.trials.add_up(cases.steps)
+        rate = max(max_error, 1e-9)
+        self.is_tested = groups_to_cover(
+            calibration, self.counts[:, -1], rate, small_groups
+        )
+
+    def passes(self, groups: Ints, lowest: int | None = None) -> Bools:
+        """Mark the thresholds that pass in all these groups, down to the `lowest`."""
+        groups = groups[self.is_tested[groups]]
+        passes = np.zeros(len(self.cases.thresholds), dtype=bool)
+        passes[0] = True
+        end = len(passes) if lowest is None else lowest + 1
+        if self.is_wanted and end > 1:
+            start = choose_start(self.chances[:, groups, :end])
+            p = self.p_values[groups, start:end].max(axis=0, initial=0)
+            passes[start:end] = np.logical_and.accumulate(p <= 1 - self.certainty)
+        return passes
+
+    def to_frame(self, steps: Ints) -> pd.DataFrame:
+        """Give each group's threshold, with the evidence for it."""
+        chosen = np.arange(len(steps)), steps
+        wrong = self.cases.trials.add_up(self.cases.steps_of(self.cases.is_wrong))
+        has_bound = self.is_tested & (steps > 0)
+        bounds = [tally.bounds(steps, self.certainty) for tally in self.tallies]
+        has_miss_bound = has_bound & (len(bounds) > 1)
+        return pd.DataFrame(
+            {
+                "max_error": self.tallies[0].cap,
+                "threshold": np.where(steps > 0, self.cases.thresholds[steps], np.inf),
+                "count": self.counts[:, -1].astype(np.intp),
+                "decided": self.counts[chosen].astype(np.intp),
+                "wrong": wrong[chosen].astype(np.intp),
+                "bound": np.where(has_bound, bounds[0], np.nan),
+                "max_miss": self.max_miss,
+                "miss_bound": np.where(has_miss_bound, bounds[-1], np.nan),
+            }
+        )
 
 
-def _last_unbroken(passes: Bools, starts: Ints) -> Ints:
-    before_start = np.arange(passes.shape[1]) < starts[:, None]
-    unbroken = np.logical_and.accumulate(passes | before_start, axis=1)
-    last = unbroken.sum(axis=1) - 1
-    return np.where(last >= starts, last, -1)
+def choose_steps(walks: list[Walk], missing_value_groups: Ints, blind: bool) -> Ints:
+    """Return the position of the threshold in effect, for each label and group."""
+    groups: Ints = np.arange(len(walks[0].is_tested))
+    real = np.delete(groups, missing_value_groups)
+    steps = np.zeros((len(walks), len(groups)), dtype=np.intp)
+    for together in [groups] if blind else real[:, None]:
+        passes = [walk.passes(together) for walk in walks]
+        if len(walks) == 2:
+            chosen = _meet(*passes, thresholds=walks[0].cases.thresholds)
+        else:
+            chosen = [np.flatnonzero(own)[-1] for own in passes]
+        steps[:, together] = np.array(chosen)[:, None]
+
+    if not blind and len(missing_value_groups):
+        # Rows without the attribute must be above every group's threshold.
+        for walk, own in zip(walks, steps, strict=True):
+            passed = walk.passes(missing_value_groups, lowest=own[real].min())
+            own[missing_value_groups] = np.flatnonzero(passed)[-1]
+    return steps
 
 
-def upper_bounds(
-    wrong: Floats | Ints, decided: Floats | Ints, certainty: float
-) -> Floats:
-    """Return Clopper and Pearson's bound: the lowest cap that these counts pass."""
-    # Small groups repeat the same counts, and each quantile takes microseconds.
-    wrong_codes, wrong_values = pd.factorize(wrong.ravel())
-    decided_codes, decided_values = pd.factorize(decided.ravel())
-    pair_of, pairs = pd.factorize(wrong_codes * len(decided_values) + decided_codes)
-    n_wrong = wrong_values[pairs // len(decided_values)]
-    n_decided = decided_values[pairs % len(decided_values)]
-    bounds = beta.ppf(certainty, n_wrong + 1, n_decided - n_wrong)
-    return np.where(wrong < decided, bounds[pair_of].reshape(wrong.shape), 1)
+def _meet(first: Bools, second: Bools, thresholds: Floats) -> list[np.intp]:
+    """Choose a threshold that passed for each of two labels, so that they don't cross.
+
+    Both labels cut at the same places, in opposite orders; `thresholds` are the
+    first's. The pair that defers least wins, and of equal ones that nearest one half,
+    which errs least.
+    """
+    own, other = np.meshgrid(np.flatnonzero(first), np.flatnonzero(second))
+    steps_between = (len(thresholds) - 1 - other) - own
+    costs = steps_between + np.abs(thresholds[own] - 0.5)
+    best = np.where(steps_between >= 0, costs, np.inf).argmin()
+    return [own.flat[best], other.flat[best]]
 
 
-def _passes(tally: Tally, cap: float, certainty: float) -> Bools:
-    """Tell where so few errors would be unlikely, if their chance were the cap."""
-    return tally.p_values(cap) <= 1 - certainty
+def warn_of_blocked(
+    walks: list[Walk], steps: Ints, calibration: Calibration, blind: bool
+) -> None:
+    """Give one warning for all labels whose first test failed."""
+    sentences = []
+    for label, walk, own in zip(calibration.classes, walks, steps, strict=True):
+        blocked = np.flatnonzero((own == 0) & walk.is_tested)
+        # A label that the model never puts first has no decisions to lose.
+        if not walk.is_wanted or not len(walk.cases.steps) or not len(blocked):
+            continue
+        start = choose_start(walk.chances[:, blocked if blind else blocked[:1]])
+        group = blocked[walk.p_values[blocked, start].argmax()] if blind else blocked[0]
+        if walk.p_values[group, start] <= 1 - walk.certainty:
+            continue
+        where = "" if blind or len(own) == 1 else f" in {len(blocked)} group(s)"
+        sentence = f"The label {label!r} is never decided{where}. "
+        sentences.append(sentence + _explain(walk, calibration, group, start))
+    if not sentences:
+        return
+
+    message = " ".join(sentences[:_MAX_EXPLAINED])
+    if len(sentences) > _MAX_EXPLAINED:
+        message += f" In all, {len(sentences)} labels are deferred in this way."
+    if calibration.is_new is not None:
+        message += " Rows with a missing or new outcome count as wrong."
+    if blind and len(calibration.group_keys) > 1:
+        message += " If that group is small, min_group_size exempts it."
+    warnings.warn(message, DeferralWarning, stacklevel=2)
+
+
+def _explain(walk: Walk, calibration: Calibration, group: int, start: int) -> str:
+    """Give the counts of the test that failed."""
+    p_values = [tally.p_values()[group, start] for tally in walk.tallies]
+    tally = walk.tallies[np.argmax(p_values)]
+    events, count = tally.events[group, start], tally.counts[group, start]
+    bound = tally.bounds(np.full(len(tally.counts), start), walk.certainty)[group]
+    whose = ""
+    if len(calibration.group_keys) > 1:
+        whose = f" in the group {describe_key(calibration.group_keys[group])}"
+    kind = "decisions" if tally is walk.tallies[0] else "cases of the other label"
+    if events < tally.cap * count or count == 0:
+        verdict = "More rows could show that the cap holds."
+    else:
+        verdict = "That isn't below the cap, so more rows may not help."
+    return (
+        f"At the first threshold tested, {walk.cases.thresholds[start]:.3g}, "
+        f"{events:,.0f} of {count:,.0f} {kind} were wrong{whose}, so their share may be "
+        f"{bound:.2g}, against a cap of {tally.cap:.3g}. {verdict}"
+    )

@@ -1,73 +1,66 @@
-"""Guess where the tests should start. A bad guess loses decisions, never the cap."""
+"""Guess where the tests should start. A bad guess loses decisions, never the cap.
+
+The guess reads the probabilities and no label, so that every row can be tested.
+"""
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri
+from scipy.special import expit, log_ndtr, logit, logsumexp, ndtri
 
-from fair_mapie._models.recalibration import learn_recalibration
-from fair_mapie._typing import Floats, Ints
+from fair_mapie._typing import Floats
 from fair_mapie.partitions._decide.cases import Cases
 
-# The belief that a group errs as the others do weighs as much as this many errors.
-_PRIOR_ERRORS = 4
-# More rows would take longer, and hardly change a curve with a few coefficients.
-_MAX_TEACHING = 5000
+# A model's log-odds of being right are multiplied by each slope in turn, since it may
+# be far too sure. They are then lowered, since it is seldom as good in every group.
+_SLOPES = np.array([1, 1 / 2, 1 / 4, 1 / 8])
+_SHIFT = 0.4
 
 
-def log_chances(
-    cases: Cases, thresholds: Floats, cap: float, certainty: float, scale: float
-) -> Floats:
-    """Return the log of the chance that each group passes its test at each threshold.
+def log_chances(cases: Cases, cap: float, miss_cap: float, certainty: float) -> Floats:
+    """Return the log of the chance to pass, by slope, group and threshold.
 
     High thresholds decide too few rows to show anything, and low ones err too often.
-    The tests will get `scale` times as many rows as `cases` has.
     """
-    tally = cases.tally(thresholds, cap, certainty)
-    decided, wrong = tally.decided, tally.wrong
-    forecast = decided * _forecast_rates(cases, thresholds)
-    # Scale the forecast by each group's observed over forecast errors, shrunk to 1.
-    n_errors = wrong[:, -1:] + _PRIOR_ERRORS
-    multiple = n_errors / (forecast[:, -1:] + _PRIOR_ERRORS)
-    # The forecast can't see a model that errs on its surest cases, but the count can.
-    error = np.maximum(multiple * forecast, wrong - 1) / np.maximum(decided, 1)
+    trials, weights = cases.trials, cases.weightings[0]
+    never = np.full(len(cases.steps), len(cases.thresholds))
+    _, counts = trials.effective_counts(cases.steps, never, weights, 1 - certainty)
+    decided = trials.add_up(cases.steps, weights)
+    unknown = trials.add_up(cases.steps_of(cases.is_unknown), weights)
 
-    n_tested = scale * np.maximum(decided, 0.5)
-    # Half an error more allows for the counts being whole numbers.
-    room = _angle(cap) - _angle(error + 0.5 / n_tested)
-    margin = ndtri(certainty) / np.sqrt(n_tested)
-    # The test's own noise, and that of the multiple.
-    spread = np.sqrt(1 / n_tested + error / n_errors)
-    return log_ndtr((room - margin) / spread)
+    # The rows that a threshold adds lie between it and the one before.
+    above = np.append(cases.thresholds[0], cases.thresholds[:-1])
+    confidence = np.clip((above + cases.thresholds) / 2, 1e-9, 1 - 1e-9)
+    error_chances = expit(_SHIFT - _SLOPES[:, None, None] * logit(confidence))
+    added = np.diff(decided - unknown, prepend=0)
+    wrong = np.cumsum(added * error_chances, axis=2) + unknown
 
-
-def choose_starts(chances: Floats, blind: bool) -> Ints:
-    """Return the position of each group's likeliest threshold, or of all together."""
-    if blind:
-        return np.full(len(chances), chances.sum(axis=0).argmax())
-    return chances.argmax(axis=1)
+    chances = _log_chance(wrong, decided, counts, cap, certainty)
+    if not np.isnan(miss_cap):
+        n_other = counts[:, -1:] * _divide(wrong[..., -1:], decided[:, -1:])
+        chances += _log_chance(wrong, wrong[..., -1:], n_other, miss_cap, certainty)
+    return chances
 
 
-def _forecast_rates(cases: Cases, thresholds: Floats) -> Floats:
-    """Return each group's forecast share of errors, at each threshold."""
-    trials = cases.trials(thresholds)
-    forecasts = cases.in_each_group(_forecast_errors(cases))
-    weights = cases.in_each_group(cases.weightings[0])
-    if weights is not None:
-        forecasts *= weights
-    totals = trials.add_up(weights)
-    return trials.add_up(forecasts) / np.where(totals > 0, totals, 1)
+def _log_chance(
+    events: Floats, totals: Floats, counts: Floats, cap: float, certainty: float
+) -> Floats:
+    """Approximate a binomial test's power, on the arcsine scale of variance 1 / n."""
+    counts = np.maximum(counts, 0.5)
+    # Half an event more allows for the counts being whole numbers.
+    rates = np.minimum(_divide(events, totals) + 0.5 / counts, 1)
+    room = 2 * (np.arcsin(np.sqrt(cap)) - np.arcsin(np.sqrt(rates)))
+    return log_ndtr(room * np.sqrt(counts) - ndtri(certainty))
 
 
-def _forecast_errors(cases: Cases) -> Floats:
-    """Return each row's chance of being wrong, also if the model is far too sure."""
-    confidence = np.minimum(cases.confidence, 1)
-    proba = np.column_stack([confidence, 1 - confidence])
-    if not len(proba):
-        return confidence
-    sample = slice(None, None, 1 + len(proba) // _MAX_TEACHING)
-    outcomes = cases.is_wrong[sample].astype(np.intp)
-    return learn_recalibration(proba[sample], outcomes).apply(proba)[:, 1]
+def _divide(sums: Floats, totals: Floats) -> Floats:
+    return sums / np.where(totals > 0, totals, 1)
 
 
-def _angle(share: Floats | float) -> Floats:
-    """Put a share of n rows on the scale where its variance is 1 / n."""
-    return 2 * np.arcsin(np.sqrt(np.minimum(share, 1)))
+def choose_start(chances: Floats) -> int:
+    """Return the threshold at which all of some groups are likeliest to pass.
+
+    `chances` are theirs from `log_chances`, and each slope is as likely as any other.
+    """
+    together = logsumexp(chances.sum(axis=1), axis=0)
+    # Where many are nearly as likely, the middle one has room for error on both sides.
+    best = np.flatnonzero(together[1:] >= together[1:].max() - 0.01) + 1
+    return int(best[len(best) // 2])
