@@ -100,8 +100,10 @@ def test_running_counts_are_those_of_each_step_taken_alone():
         w, own = weights[rows], is_event[rows]
         share = np.average(own, weights=w)
         by_person = pd.DataFrame([w, w * (own - share)]).T.groupby(people[rows]).sum()
+        heaviest = weights[cells == cell].max()
+        squares = (by_person**2).sum()
         sums = SurveySums(
-            w.sum(), w @ w, *(by_person**2).sum(), weights[cells == cell].max()
+            w.sum(), w @ w, *squares, heaviest, heaviest * w.sum() / (w @ w)
         )
         assert_allclose(counts[cell, step], effective_count(share, sums, 0.1))
         assert_allclose(events[cell, step] / counts[cell, step], share)

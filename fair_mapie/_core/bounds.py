@@ -43,7 +43,9 @@ class Trials:
 
     def add_up(self, steps: Ints, values: Floats | None = None) -> Floats:
         """Sum the values of the rows that count. None counts the rows."""
-        return sum(self._add_column(cells, steps, values) for cells in self.cells.T)
+        return np.sum(
+            [self._add_column(own, steps, values) for own in self.cells.T], axis=0
+        )
 
     def effective_counts(
         self, steps: Ints, event_steps: Ints, weights: Floats | None, risk: float
@@ -64,17 +66,21 @@ class Trials:
             squares = row_squares
             products = event_squares = self.add_up(event_steps, weights**2)
         else:
-            squares, products, event_squares = sum(
+            by_attribute = [
                 self._add_by_person(cells, self.people, steps, event_steps, weights)
                 for cells in self.cells.T
-            )
+            ]
+            squares, products, event_squares = np.sum(by_attribute, axis=0)
         # The sum over people of (their events - share * their weight)², multiplied out.
         residual_squares = event_squares - 2 * shares * products + shares**2 * squares
         heaviest = np.zeros((self.shape[0], 1))
         for cells in self.cells.T:
             np.maximum.at(heaviest[:, 0], cells, weights)
+        # The sample may lack a cluster of such rows, and it may be a bad one.
+        heavier_by = heaviest * totals / np.where(totals > 0, row_squares, 1)
+        residual_squares = residual_squares.clip(min=0)
         sums = SurveySums(
-            totals, row_squares, squares, residual_squares.clip(min=0), heaviest
+            totals, row_squares, squares, residual_squares, heaviest, heavier_by
         )
         # Rounded, so that equal weights give a whole number.
         counts = effective_count(shares, sums, risk).round(7)
@@ -99,13 +105,12 @@ class Trials:
         table = table.sort_values("step", kind="stable")
         after = table.groupby("person", sort=False)[["weight", "events"]].cumsum()
         before = after - table[["weight", "events"]]
+        own_cells, own_steps = table[["cell", "step"]].to_numpy().T
         # Each entry adds what it changes in its person's products.
         sums = []
         for a, b in [("weight", "weight"), ("weight", "events"), ("events", "events")]:
             changes = (after[a] * after[b] - before[a] * before[b]).to_numpy()
-            sums.append(
-                self._add_column(*table[["cell", "step"]].to_numpy().T, changes)
-            )
+            sums.append(self._add_column(own_cells, own_steps, changes))
         return np.array(sums)
 
 

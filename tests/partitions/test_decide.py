@@ -107,10 +107,16 @@ def test_the_walk_stops_at_the_first_failure_and_never_goes_up():
     walk = object.__new__(search.Walk)
     walk.cases = SimpleNamespace(thresholds=np.array([1, 0.9, 0.8, 0.7, 0.6, 0]))
     walk.p_values = np.array([[1, 0, 0, 0, 1, 0], [1, 0, 0, 1, 0, 0]])
-    walk.chances = np.tile(np.eye(6)[2], (1, 2, 1))
+    walk.starts = lambda groups, end: (2, 2)
     walk.is_tested, walk.is_wanted, walk.certainty = np.ones(2, bool), True, 0.9
     assert walk.passes(np.array([0])).tolist() == [1, 0, 1, 1, 0, 0]
     assert walk.passes(np.array([0, 1])).tolist() == [1, 0, 1, 0, 0, 0]
+
+    # A second start has the whole risk only if the first walk reaches it.
+    walk.starts = lambda groups, end: (1, 3)
+    walk.p_values = np.array([[1, 0, 0, 0.005, 0.05, 1], [1, 0, 0.095, 0.005, 0.05, 0]])
+    assert walk.passes(np.array([0])).tolist() == [1, 1, 1, 1, 1, 0]
+    assert walk.passes(np.array([1])).tolist() == [1, 1, 0, 1, 0, 0]
 
 
 def loans(n, seed=0, small=0.2):
@@ -144,10 +150,9 @@ def test_the_sets_and_the_table_follow_the_thresholds(blind, score):
         assert row.bound == pytest.approx(test.proportion_ci(0.9).high)
         assert row.bound <= row.max_error
 
-    top = proba.argmax(axis=1)
-    thresholds = table.set_index(["group", "label"])["threshold"]
-    reaches = proba.max(axis=1) > thresholds[list(zip(groups, top, strict=True))]
-    expected = np.where(reaches.to_numpy()[:, None], np.eye(2, dtype=bool)[top], True)
+    thresholds = table.pivot(index="group", columns="label", values="threshold")
+    is_decided = proba > thresholds.loc[groups].to_numpy()
+    expected = ~is_decided[:, ::-1]
     features = None if blind else groups
     assert_array_equal(clf.predict_mask(proba, sensitive_features=features), expected)
     loaded = pickle.loads(pickle.dumps(clf))

@@ -215,25 +215,25 @@ class DecideOrDefer(BasePartition):
         return target
 
     def describe_guarantee(self) -> str:
+        errors = dict(zip(map(repr, self.classes_), self.max_error_, strict=True))
+        if len(errors) > 2 and np.ptp(self.max_error_) == 0:
+            errors = {"each label": self.max_error_[0]}
         claims = [
-            f"at most {100 * cap:g}% of the decisions for {label!r} are wrong"
-            for label, cap in zip(self.classes_, self.max_error_, strict=True)
+            f"at most {100 * cap:g}% of the decisions for {label} are wrong"
+            for label, cap in errors.items()
         ]
-        if len(claims) > 2 and np.ptp(self.max_error_) == 0:
-            claims = [
-                f"at most {100 * self.max_error_[0]:g}% of each label's decisions are wrong"
-            ]
-        for label, cap in zip(self.classes_, self.max_miss_, strict=True):
-            if not np.isnan(cap):
-                claims.append(
-                    f"at most {100 * cap:g}% of the cases of {label!r} get the other decision"
-                )
+        claims += [
+            f"at most {100 * cap:g}% of the cases of {label!r} get the other decision"
+            for label, cap in zip(self.classes_, self.max_miss_, strict=True)
+            if not np.isnan(cap)
+        ]
         where = "overall"
         if self.uses_groups:
             names = [describe_key(self.groups_[group]) for group in self._promised]
             shown = "; ".join(names[:20]) + ("; ..." if len(names) > 20 else "")
             where = f"in each group ({shown})"
-        return f"With certainty {self.certainty}, {', and '.join(claims)}. That holds {where}"
+        promise = ", and ".join(claims)
+        return f"With certainty {self.certainty}, {promise}. That holds {where}"
 
     def fit(self, calibration: Calibration) -> Self:
         # With two classes, a label's score is then the other label's probability.

@@ -1,7 +1,9 @@
 """Find the thresholds that are shown to keep the caps, by Learn-then-Test.
 
 Thresholds are tested in falling order, from a start that reads no label, until a test
-fails. Such a fixed sequence needs no correction for the number of tests.
+fails. Such a fixed sequence needs no correction for the number of tests. With two
+starts, the risk is split between them, and the first hands its share on if it reaches
+the second. That is Wiens's fallback procedure.
 """
 
 import warnings
@@ -14,9 +16,12 @@ from fair_mapie._inputs import describe_key
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import DeferralWarning
 from fair_mapie.partitions._decide.cases import Cases
-from fair_mapie.partitions._decide.start import choose_start, log_chances
+from fair_mapie.partitions._decide.start import choose_starts, log_chances
 
 _MAX_EXPLAINED = 3
+# The share of the risk that the early start gets. Models are often too sure, and seldom
+# at their worst where they are surest.
+_EARLY_SHARE = 0.9
 
 
 class Walk:
@@ -54,10 +59,20 @@ class Walk:
         passes[0] = True
         end = len(passes) if lowest is None else lowest + 1
         if self.is_wanted and end > 1:
-            start = choose_start(self.chances[:, groups, :end])
-            p = self.p_values[groups, start:end].max(axis=0, initial=0)
-            passes[start:end] = np.logical_and.accumulate(p <= 1 - self.certainty)
+            early, late = self.starts(groups, end)
+            p = self.p_values[groups].max(axis=0, initial=0)
+            risk = 1 - self.certainty
+            passes[early:late] = np.logical_and.accumulate(
+                p[early:late] <= _EARLY_SHARE * risk
+            )
+            if not passes[early:late].all():
+                risk *= 1 - _EARLY_SHARE
+            passes[late:end] = np.logical_and.accumulate(p[late:end] <= risk)
         return passes
+
+    def starts(self, groups: Ints, end: int | None = None) -> tuple[int, int]:
+        """Return the two thresholds at which these groups' tests start."""
+        return choose_starts(self.chances[:, groups, :end], self.counts[groups])
 
     def to_frame(self, steps: Ints) -> pd.DataFrame:
         """Give each group's threshold, with the evidence for it."""
@@ -88,7 +103,7 @@ def choose_steps(walks: list[Walk], missing_value_groups: Ints, blind: bool) -> 
     for together in [groups] if blind else real[:, None]:
         passes = [walk.passes(together) for walk in walks]
         if len(walks) == 2:
-            chosen = _meet(*passes, thresholds=walks[0].cases.thresholds)
+            chosen = _meet(passes[0], passes[1], walks[0].cases.thresholds)
         else:
             chosen = [np.flatnonzero(own)[-1] for own in passes]
         steps[:, together] = np.array(chosen)[:, None]
@@ -125,9 +140,10 @@ def warn_of_blocked(
         # A label that the model never puts first has no decisions to lose.
         if not walk.is_wanted or not len(walk.cases.steps) or not len(blocked):
             continue
-        start = choose_start(walk.chances[:, blocked if blind else blocked[:1]])
+        start, _ = walk.starts(blocked if blind else blocked[:1])
         group = blocked[walk.p_values[blocked, start].argmax()] if blind else blocked[0]
-        if walk.p_values[group, start] <= 1 - walk.certainty:
+        if walk.passes(blocked if blind else blocked[:1])[1:].any():
+            # It gave way to the other label.
             continue
         where = "" if blind or len(own) == 1 else f" in {len(blocked)} group(s)"
         sentence = f"The label {label!r} is never decided{where}. "
@@ -161,6 +177,6 @@ def _explain(walk: Walk, calibration: Calibration, group: int, start: int) -> st
         verdict = "That isn't below the cap, so more rows may not help."
     return (
         f"At the first threshold tested, {walk.cases.thresholds[start]:.3g}, "
-        f"{events:,.0f} of {count:,.0f} {kind} were wrong{whose}, so their share may be "
-        f"{bound:.2g}, against a cap of {tally.cap:.3g}. {verdict}"
+        f"{events:,.0f} of {count:,.0f} {kind} were wrong{whose}, so their share may "
+        f"be {bound:.2g}, against a cap of {tally.cap:.3g}. {verdict}"
     )

@@ -55,12 +55,17 @@ def _divide(sums: Floats, totals: Floats) -> Floats:
     return sums / np.where(totals > 0, totals, 1)
 
 
-def choose_start(chances: Floats) -> int:
-    """Return the threshold at which all of some groups are likeliest to pass.
+def choose_starts(chances: Floats, counts: Floats) -> tuple[int, int]:
+    """Return two thresholds at which some groups are likeliest to pass together.
 
-    `chances` are theirs from `log_chances`, and each slope is as likely as any other.
+    `chances` are theirs from `log_chances`, and `counts` their rows at each threshold.
+    The first start takes each slope to be as likely as any other. The second trusts the
+    model, and saves one that errs on its very surest cases. It is the first too, unless
+    it decides over twice the rows.
     """
-    together = logsumexp(chances.sum(axis=1), axis=0)
-    # Where many are nearly as likely, the middle one has room for error on both sides.
-    best = np.flatnonzero(together[1:] >= together[1:].max() - 0.01) + 1
-    return int(best[len(best) // 2])
+    # Rounded, since the order of the rows moves a sum's last bits.
+    together = chances.sum(axis=1).round(8)[:, 1:]
+    early = int(logsumexp(together, axis=0).argmax()) + 1
+    # Of equally likely ones, the last.
+    late = together.shape[1] - int(together[0, ::-1].argmax())
+    return early, late if counts[:, late].sum() > 2 * counts[:, early].sum() else early
