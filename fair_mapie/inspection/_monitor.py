@@ -21,7 +21,7 @@ from fair_mapie._inputs import (
 from fair_mapie._inputs.groups import check_answered, warn_of_missing
 from fair_mapie._inputs.labels import warn_of_new_labels
 from fair_mapie._inputs.parameters import read_caps
-from fair_mapie._plotting import COLORS, get_axes, plain_text, series_style
+from fair_mapie._plotting import get_axes, plain_text, series_style
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.metrics._outcomes import Outcomes
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _RISES = np.array([[0.1], [0.2], [0.4], [0.8], [1.6]])
 _BLOCK_ROWS = 2**13
 _ALL = "(all)"
+_N_NAMED = 5
 
 
 def monitor(
@@ -255,8 +256,8 @@ def _log_evidence(errors: Bools, rows: Ints, cap: float) -> Floats:
 class MonitorDisplay:
     """The evidence of :func:`monitor` over time, with a line for each target and group.
 
-    The first seven alarms are named in colour. Later ones are dark grey, and lines
-    without an alarm light grey. Lines level off at 1,000 times what an alarm needs.
+    Five lines are named, in colour: the first alarms, and then those now nearest to
+    one. The others are grey. Lines level off at 1,000 times what an alarm needs.
 
     Parameters
     ----------
@@ -316,7 +317,7 @@ class MonitorDisplay:
         return cls(_tabulate(list(summaries)), list(log_evidence)).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
-        """Draw the lines, and mark where each named one first reached the alarm.
+        """Draw the lines, and mark each named one at its alarm, or else at its end.
 
         Parameters
         ----------
@@ -330,23 +331,24 @@ class MonitorDisplay:
         """
         self.ax_ = ax = get_axes(ax, figsize=(9, 4.2))
         self.figure_ = ax.figure
-        table = self.table.reset_index(drop=True)
-        named = table["first_row"].dropna().nsmallest(len(COLORS)).index
         paths = [np.exp(path.clip(upper=np.log(1000))) for path in self.log_evidence]
+        table = self.table.reset_index(drop=True).query("count > 0")
+        table = table.assign(latest=[paths[i].iloc[-1] for i in table.index])
+        table = table.sort_values(["first_row", "latest"], ascending=[True, False])
 
         ax.axhline(1, color="black", linestyle="--", linewidth=1, label="Alarm")
-        for place, i in enumerate(named):
+        for place, i in enumerate(table.index[:_N_NAMED]):
             color, marker = series_style(place)
-            target, attribute, group = map(plain_text, table.iloc[i, :3])
+            target, attribute, group = map(plain_text, table.iloc[place, :3])
             name = "All rows" if attribute == _ALL else f"{attribute}: {group}"
-            ax.plot(paths[i], color=color, linewidth=1.2, zorder=3)
-            point = (table["first_row"][i], 1)
-            ax.plot(*point, marker, color=color, label=f"{name}\n{target}", zorder=4)
-        for alarm, others in table.drop(index=named).groupby("alarm"):
-            color, name = ("0.45", "Later alarms") if alarm else ("0.8", "No alarm")
+            marked = int(np.argmax(paths[i] >= 1)) if table["alarm"][i] else -1
+            (line,) = ax.plot(paths[i], color=color, linewidth=1, zorder=3)
+            line.set(marker=marker, markevery=[marked], label=f"{name}\n{target}")
+        for alarm, others in table.iloc[_N_NAMED:].groupby("alarm"):
+            color, name = ("0.45", "an alarm") if alarm else ("0.8", "no alarm")
             for i in others.index:
                 (line,) = ax.plot(paths[i], color=color, linewidth=0.6)
-            line.set_label(f"{name} ({len(others)})")
+            line.set_label(f"{len(others)} more with {name}")
         ax.set(yscale="log", xlabel="Row, in time order")
         ax.set_ylabel("Evidence, over what an alarm needs")
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

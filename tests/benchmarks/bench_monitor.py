@@ -6,6 +6,9 @@ Ten groups have a cap of 0.12 on their misses, and both tools a chance of 0.05 o
 false alarm. MAPIE gets a monitor for each group, which is told the cap. It halves
 `test_level` for a reference set that it then doesn't need, and again for a second side
 that it doesn't test. So each monitor gets four times its tenth of 0.05.
+
+MAPIE uses less of that chance than we do. So the delays also have a "loosened" MAPIE,
+whose level is raised until its measured false alarms reach ours. It promises nothing.
 """
 
 import sys
@@ -42,10 +45,10 @@ def first_true(flags):
 class FastMapie:
     """MAPIE's first alarm, from its boundary on a grid. It solves it at each case."""
 
-    def __init__(self):
-        bound = GammaExponentialMixtureBound(v_opt=1, c=1, alpha_opt=EACH)
+    def __init__(self, alpha=EACH):
+        bound = GammaExponentialMixtureBound(v_opt=1, c=1, alpha_opt=alpha)
         self.variances = np.geomspace(0.1, 1e5, 2000)
-        self.boundary = [bound(variance, EACH) for variance in self.variances]
+        self.boundary = [bound(variance, alpha) for variance in self.variances]
 
     def first_alarm(self, missed):
         counts = np.arange(1, len(missed) + 1)
@@ -53,6 +56,10 @@ class FastMapie:
         variances = np.cumsum((missed - np.append(0.5, (sums / counts)[:-1])) ** 2)
         boundary = np.interp(variances, self.variances, self.boundary)
         return first_true(sums - CAP * counts > boundary)
+
+    def has_false_alarm(self, rng):
+        missed = rng.random((N_GROUPS, 5000)) < CAP
+        return min(map(self.first_alarm, missed)) < np.inf
 
     def check(self, rng):
         for n_good in (0, 500, 2000):
@@ -82,20 +89,16 @@ def false_alarms(rng, mapie):
         calls = (watch(np.where(known_at < t, missed, np.nan), groups) for t in times)
         return any(result["alarm"].any() for result in calls)
 
-    def mapie_run():
-        missed = rng.random((N_GROUPS, n // N_GROUPS)) < CAP
-        return min(map(mapie.first_alarm, missed)) < np.inf
-
     def draw(size):
         return rng.integers(N_GROUPS, size=size)
 
     settings = {
         "50,000 rows, a call after each 2,500": (200, lambda: batches(2500)),
         "50,000 rows, a call after each": (1000, lambda: one_call(draw(n))),
-        "MAPIE, the same": (1000, mapie_run),
+        "MAPIE, the same": (1000, lambda: mapie.has_false_alarm(rng)),
         "50,000 rows in each group": (100, lambda: one_call(draw(N_GROUPS * n))),
         "a new group each 500 rows": (300, lambda: one_call(np.arange(n) // 500)),
-        "outcomes out of order, 20 calls": (100, late_outcomes),
+        "outcomes out of order, 20 calls": (400, late_outcomes),
         "three copies of each row": (200, lambda: one_call(draw(n // 3).repeat(3), 3)),
     }
     show(
@@ -104,7 +107,7 @@ def false_alarms(rng, mapie):
     )
 
 
-def delay(rng, mapie, n_good, rate, share, n_runs=100):
+def delay(rng, peers, n_good, rate, share, n_runs=100):
     """Return the median number of a group's cases from its rise to its alarm."""
     shares = [share, *[(1 - share) / (N_GROUPS - 1)] * (N_GROUPS - 1)]
     delays = []
@@ -122,18 +125,32 @@ def delay(rng, mapie, n_good, rate, share, n_runs=100):
         # Wald's test, told when and how far the misses rise, shows what is possible.
         steps = np.where(own, np.log(rate / CAP), np.log((1 - rate) / (1 - CAP)))
         wald = n_good + first_true(steps[n_good:].cumsum() >= -np.log(EACH))
-        delays.append([ours, mapie.first_alarm(own), wald])
-    ours, theirs, wald = np.median(delays, axis=0) + 1 - n_good
-    return {"monitor": ours, "MAPIE": theirs, "ratio": ours / theirs, "Wald": wald}
+        delays.append([ours, *(peer.first_alarm(own) for peer in peers.values()), wald])
+    medians = np.median(delays, axis=0) + 1 - n_good
+    result = dict(zip(["monitor", *peers, "Wald"], medians, strict=True))
+    return result | {"ratio": result["monitor"] / result["MAPIE"]}
+
+
+def loosen(share=0.02):
+    """Return the first of a series of levels at which MAPIE has our false alarms."""
+    rng = np.random.default_rng(1)
+    for alpha in EACH * 2 ** np.arange(0, 6.5, 0.5):
+        mapie = FastMapie(alpha)
+        measured = np.mean([mapie.has_false_alarm(rng) for _ in range(1000)])
+        if measured >= share:
+            break
+    print(f"Loosened {alpha / EACH:.0f} times, MAPIE has {measured:.1%} false alarms.")
+    return mapie
 
 
 def delays(rng, mapie):
+    peers = {"MAPIE": mapie, "loosened": loosen()}
     settings = [(0.2, 0.1, n_good) for n_good in (0, 2000, 10_000)]
     for rate, share in [(0.15, 0.1), (0.4, 0.1), (0.2, 0.01)]:
         settings += [(rate, share, 0), (rate, share, 2000)]
     show(
         {"rise to": rate, "group's share": share, "good cases": n_good}
-        | delay(rng, mapie, n_good, rate, share)
+        | delay(rng, peers, n_good, rate, share)
         for rate, share, n_good in settings
     )
 

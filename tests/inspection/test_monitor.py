@@ -68,10 +68,17 @@ def test_later_rows_and_groups_change_no_earlier_evidence():
         pd.testing.assert_series_equal(before, after[: len(before)])
 
 
+def test_an_alarm_stays_after_the_rise_has_passed():
+    missed = np.arange(5000) < 50
+    early, late = (watch(missed[:n], ["F"] * n) for n in (50, 5000))
+    assert late["alarm"].all()
+    assert late["first_row"].equals(early["first_row"])
+
+
 def test_a_late_rise_is_seen_sooner_than_by_mapie():
     rng = np.random.default_rng(0)
-    mapie = bench_monitor.FastMapie()
-    delay = bench_monitor.delay(rng, mapie, 10_000, 0.2, 0.1, n_runs=7)
+    peers = {"MAPIE": bench_monitor.FastMapie()}
+    delay = bench_monitor.delay(rng, peers, 10_000, 0.2, 0.1, n_runs=7)
     assert 0 < delay["ratio"] <= 1 / 3
 
 
@@ -144,11 +151,19 @@ def test_bad_arguments_are_refused(params, message):
         monitor([0, 1], [{0}, {1}], **{"sensitive_features": ["F", "M"], **params})
 
 
+def test_the_plot_names_a_group_that_nears_an_alarm_first():
+    y = np.arange(60) == 59
+    display = display_of(y, sensitive_features=np.arange(60) % 30, confidence_level=0.9)
+    names = [text.get_text() for text in display.ax_.get_legend().get_texts()]
+    assert not display.table["alarm"].any()
+    assert [name.split("\n")[0] for name in names[1:3]] == ["All rows", "group: 29"]
+
+
 def test_the_plot_of_thirty_groups_names_the_first_alarms():
     groups = np.array([f"${i:02}^" for i in range(30)])[np.arange(3000) % 30]
     y = np.arange(3000) % 30 < 9
     display = display_of(y, sensitive_features=groups, confidence_level=0.6)
     names = [text.get_text() for text in display.ax_.get_legend().get_texts()]
     assert names[1] == "group: \\$00^\nconfidence_level"
-    assert names[8:] == ["No alarm (22)", "Later alarms (2)"]
+    assert names[6:] == ["22 more with no alarm", "4 more with an alarm"]
     display.figure_.draw_without_rendering()
