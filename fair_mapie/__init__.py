@@ -1,5 +1,6 @@
 """Conformal prediction sets that are fair in their effects."""
 
+from fair_mapie._cutoffs.table import Cutoffs
 from fair_mapie._estimators.classifier import FairConformalClassifier
 from fair_mapie._estimators.split_conformal import FairSplitConformalClassifier
 from fair_mapie._models.precomputed import PrecomputedProbabilities
@@ -9,9 +10,10 @@ from fair_mapie.model_selection._pipelines import (
     predict_mask,
 )
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
+    "Cutoffs",
     "FairConformalClassifier",
     "FairSplitConformalClassifier",
     "PrecomputedProbabilities",

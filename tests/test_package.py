@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 STAGES = """
     _typing exceptions _compat _inputs _plotting datasets _models conformity_scores
-    _core partitions metrics _estimators model_selection inspection substantive
+    _core partitions metrics _estimators model_selection _cutoffs inspection substantive
 """.split()  # noqa: SIM905
 PUBLIC = ["fair_mapie", *(f"fair_mapie.{s}" for s in STAGES if not s.startswith("_"))]
 

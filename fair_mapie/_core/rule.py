@@ -56,11 +56,8 @@ class Rule:
 
         def fill(rows: slice, blocks: Sequence[Floats]) -> None:
             out = masks[:, rows]
-            thresholds = self.thresholds_for(blocks[0], groups[rows])
-            self._write_sets(blocks, groups[rows], thresholds, out)
-            if candidates is not None:
-                try_sets = partial(self._try_sets, blocks)
-                candidates.take(rows).widen(out.swapaxes(0, 1), try_sets)
+            own = None if candidates is None else candidates.take(rows)
+            self.write_sets(blocks, groups[rows], own, out)
             if not self.allow_empty:
                 # At every level, so that the sets nest.
                 empty = np.flatnonzero(count_labels(out[self.levels.argmin()]) == 0)
@@ -107,6 +104,19 @@ class Rule:
         for_each_block(fill, probas, n_jobs)
         return p
 
+    def write_sets(
+        self,
+        blocks: Sequence[Floats],
+        groups: Ints,
+        candidates: Candidates | None,
+        out: Bools,
+    ) -> None:
+        """Write a block's sets, with the levels first. Some may be empty."""
+        thresholds = self.thresholds_for(blocks[0], groups)
+        self._write_for_groups(blocks, groups, thresholds, out)
+        if candidates is not None:
+            candidates.widen(out.swapaxes(0, 1), partial(self._try_sets, blocks))
+
     def thresholds_for(self, proba: Floats, groups: Ints) -> Floats:
         """Return the thresholds on z, as `Target.for_rows` does."""
         return self.target.for_rows(proba, groups, self.scorer.cells(proba, groups))
@@ -120,10 +130,10 @@ class Rule:
             ranks = replace(ranks, scorers=scorers)
         return replace(self, scorer=replace(self.scorer, score=score), ranks=ranks)
 
-    def _write_sets(
+    def _write_for_groups(
         self, blocks: Sequence[Floats], groups: Ints, thresholds: Floats, out: Bools
     ) -> None:
-        """Write a block's sets, with the levels first. One model uses `thresholds`."""
+        """Write the sets that rows get in these groups. One model uses `thresholds`."""
         if len(blocks) == 1:
             self.scorer.select(blocks[0], groups, thresholds, out)
         elif self.ranks is not None:
@@ -142,7 +152,7 @@ class Rule:
         blocks = [proba.take(rows, axis=0) for proba in blocks]
         thresholds = self.thresholds_for(blocks[0], groups)
         sets = np.empty((len(self.levels), *blocks[0].shape), dtype=bool)
-        self._write_sets(blocks, groups, thresholds, sets)
+        self._write_for_groups(blocks, groups, thresholds, sets)
         is_ignored = self._is_ignored(thresholds, groups)
         return np.where(is_ignored, np.int8(IGNORED), sets).swapaxes(0, 1)
 

@@ -61,7 +61,7 @@ def predict_mask(estimator: Any, X: Data, *, sensitive_features: Data = None) ->
     >>> predict_mask(pipe.fit(X, y), X).shape
     (150, 3)
     """
-    predictor, transform = _reach(estimator)
+    predictor, transform = reach(estimator)
     return predictor.predict_mask(X, sensitive_features, transform=transform)
 
 
@@ -96,7 +96,7 @@ def predict_label_lists(
     >>> predict_label_lists(make_pipeline(StandardScaler(), clf).fit(X, y), X[:2])
     [[0], [0]]
     """
-    predictor, transform = _reach(estimator)
+    predictor, transform = reach(estimator)
     return predictor.predict_label_lists(X, sensitive_features, transform)
 
 
@@ -197,7 +197,7 @@ def predict_to_judge(estimator: Any, X: Data, groups: Data) -> tuple[Bools, list
     return mask, list(classifier.partition_.classes_)
 
 
-def _reach(estimator: Any) -> tuple[Predictor, Preprocess | None]:
+def reach(estimator: Any) -> tuple[Predictor, Preprocess | None]:
     """Return the conformal classifier's fitted state, and the steps before it."""
     steps, classifier, searches = unwrap(estimator)
     predictor = get_predictor(classifier)

@@ -1,0 +1,1 @@
+"""A fitted rule as a plain table, which outlives any pickle."""
