@@ -54,7 +54,7 @@ def encode_groups(
     columns.check_aligned(**{name: features})
     attributes = []
     n_with_fractions = 0
-    for heading, column in _split_columns(features, name):
+    for heading, column in split_columns(features, name):
         attribute = _encode_column(column, heading, name, n_rows, allow_missing)
         attributes.append(attribute)
         if _has_fractions(attribute.keys) and not containers.is_categorical(column):
@@ -69,7 +69,7 @@ def encode_groups(
     return attributes[0] if len(attributes) == 1 else _intersect(attributes)
 
 
-def _split_columns(features: Data, name: str) -> list[tuple[Hashable, Data]]:
+def split_columns(features: Data, name: str) -> list[tuple[Hashable, Data]]:
     """Return the heading and the values of each column."""
     if isinstance(features, Mapping):
         return list(features.items())
@@ -86,7 +86,7 @@ def _split_columns(features: Data, name: str) -> list[tuple[Hashable, Data]]:
     if (named := containers.frame_columns(features)) is not None:
         return named
     if containers.is_column(features):
-        return _split_columns([features], name)
+        return split_columns([features], name)
     table = containers.as_array(features, name)
     if table.ndim == 2 and table.shape[1] != 1:
         return list(enumerate(table.T))

@@ -147,11 +147,12 @@ def read_truth_and_sets(
     *,
     is_part: bool = False,
     rows: Ints | None = None,
+    allow_missing: bool = False,
 ) -> tuple[Ints, Bools, list[Any], list[Any]]:
     """Return the true labels' codes, the (n, K) mask, its labels, and any new labels.
 
     The codes and `is_part` are those of `encode_truth`. If `rows` are given, the others
-    are dropped, and need no true label.
+    are dropped, and need no true label. A missing one, if allowed, has the code -1.
     """
     columns.check_aligned(y_true=y_true, y_pred=y_pred)
     mask, known = read_sets(y_pred, labels)
@@ -160,7 +161,17 @@ def read_truth_and_sets(
     if (n_rows := count_rows(y_true)) != len(mask):
         raise ValueError(f"y_true has {n_rows} rows, but y_pred has {len(mask)}.")
     kept = y_true if rows is None else containers.take_rows(y_true, rows)
-    codes, found = read_labels(kept, "y_true", known or [])
+    codes, found = read_labels(kept, "y_true", known or [], is_needed=False)
+    if n_missing := np.count_nonzero(codes < 0):
+        if not allow_missing:
+            raise ValueError(
+                f"y_true has {n_missing} missing value(s), such as NaN, blank text or "
+                "'?'. The rows with an outcome may be unlike the rest, as approved "
+                "loans are, and would give a biased figure. Pass all rows to `audit`."
+            )
+        # To make room for NaN, most libraries turn integers into floats.
+        if all(isinstance(label, float) and label.is_integer() for label in found):
+            found = [int(label) for label in found]
 
     has_records = containers.is_record(containers.first_value(y_pred))
     has_header = has_records or containers.column_names(y_pred) is not None
@@ -172,6 +183,7 @@ def read_truth_and_sets(
         known = _labels_of_python_sets(known, found)
         mask = np.pad(mask, [(0, 0), (0, len(known) - mask.shape[1])])
     positions, new = locate_labels(found, known, "y_true", is_part)
+    positions = np.append(positions, -1)  # The code -1 picks the last.
     return positions[codes], mask if rows is None else mask[rows], known, new
 
 

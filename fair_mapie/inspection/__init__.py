@@ -6,6 +6,7 @@ from fair_mapie.inspection._decomposition import (
     decompose_set_size_gap,
 )
 from fair_mapie.inspection._monitor import MonitorDisplay, monitor
+from fair_mapie.inspection._plots.changes import ChangeDisplay
 from fair_mapie.inspection._plots.decomposition import GapDecompositionDisplay
 from fair_mapie.inspection._plots.deferral import DeferralDisplay
 from fair_mapie.inspection._plots.tables import (
@@ -17,6 +18,7 @@ from fair_mapie.inspection._plots.trade_off import TradeOffDisplay
 
 __all__ = [
     "Audit",
+    "ChangeDisplay",
     "DeferralDisplay",
     "GapDecomposition",
     "GapDecompositionDisplay",

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs import preview
@@ -17,6 +18,7 @@ from fair_mapie.inspection._page import Record, as_page, record_audit
 from fair_mapie.inspection._reading import Reader
 from fair_mapie.inspection._rendering import as_fragment, as_text, main_tables
 from fair_mapie.inspection._rows import AuditRows
+from fair_mapie.inspection._subgroups import Subgroup, find_subgroups, mask_subgroups
 from fair_mapie.inspection._targets import Checker, Verdict, read_targets
 from fair_mapie.inspection._wording import Wording
 
@@ -28,8 +30,9 @@ class Audit:
     Attributes
     ----------
     reading : list of str
-        The findings in sentences: the targets, then the gaps that chance can't explain,
-        the largest first, and then what the rows leave open.
+        The findings in sentences: who loses and gains most against any `baseline`, the
+        targets, the gaps that chance can't explain, the largest first, and then what
+        the rows leave open.
     by_group : DataFrame
         A row for each group. The columns are ``count``, ``people`` (given `groups`),
         ``effective_count`` (Kish's, given unequal weights), ``coverage``,
@@ -39,18 +42,34 @@ class Audit:
         control features. The rows that lack one of these have the key ``"(missing)"``,
         at each of its levels if it is an intersection.
     by_label : DataFrame or None
-        The same for each true label and group that have rows; None without `y_true`.
+        The same for each true label and group that have rows, and ``miss_rate``: the
+        share that get another decision. None unless every outcome is known.
     by_decision : DataFrame
         A row for each label and group. A set of just one label decides for that label.
         The columns are ``count`` (of such decisions), ``decision_rate`` (their share of
         the group) and, given `y_true`, ``decision_error`` (the share of them that are
         wrong; NaN if there are none). Both shares have ``_ci_low`` and ``_ci_high``.
+        If outcomes are missing, ``outcome_rate`` is the share of the decisions that
+        have one, and the error is among those.
+    changes : DataFrame or None
+        Given `baseline`, a row for each whole group, true label and subgroup, under its
+        key, label or rule. ``kind`` is ``"group"``, ``"label"`` or ``"subgroup"``. The
+        other columns are ``count``, ``baseline_coverage``, ``coverage``,
+        ``coverage_change``, ``baseline_mean_set_size``, ``mean_set_size`` and
+        ``size_change``. Both changes have ``_ci_low`` and ``_ci_high``, from paired
+        rows. Unless every outcome is known, it has only the groups' sizes.
+    subgroups : DataFrame or None
+        Given `features`, a row for each confirmed subgroup, the least covered first.
+        The columns are its ``rule`` in words, its ``share`` of all rows, ``count``, and
+        ``coverage`` with ``_ci_low`` and ``_ci_high``. Here and in `changes`, a
+        subgroup's count and figures are of the rows that took no part in the search.
     overall : Series
         The figures of `by_group`, for all rows.
     gaps : DataFrame of shape (8, 7)
         Rows ``set_size``, ``coverage``, ``singleton_rate``, ``label_coverage``,
         ``singleton_error``, ``label_set_size``, ``decision_rate`` and
-        ``decision_error``; without `y_true`, only ``set_size`` and the two rates. A
+        ``decision_error``; without `y_true`, only ``set_size`` and the two rates, to
+        which a `y_true` with missing values adds ``decision_error``. A
         ``label_`` gap is the largest within a true label, and a ``decision_`` gap for
         a decided one. A row is NaN if no two groups can be compared. Columns
         ``difference`` (highest group minus lowest), ``ci_low``, ``ci_high``,
@@ -63,8 +82,8 @@ class Audit:
         The number of sets of each size. With weights, a group's rows are shared out as
         its weight is.
     targets : DataFrame of shape (n_targets, 9)
-        A row for each number among the targets: ``confidence_level``, a gap's name,
-        ``max_error``, or a gap's name with ``_ratio``. A label that was named follows
+        A row for each number among the targets: the argument's name or, for `max_gap`,
+        the gap's, and for `min_ratio` that with ``_ratio``. A named label follows
         in brackets, as in ``max_error[approve]``. Columns ``target``, ``value``,
         ``ci_low``, ``ci_high``, ``verdict``, and ``rows_needed``: where undecided, how
         many rows in all would decide if the figures stayed as they are. ``label``,
@@ -88,6 +107,9 @@ class Audit:
     gaps_by_attribute: pd.DataFrame | None
     size_counts: pd.DataFrame
     targets: pd.DataFrame
+    changes: pd.DataFrame | None
+    subgroups: pd.DataFrame | None
+    _rules: list[Subgroup]
     _record: Record
 
     @property
@@ -112,6 +134,27 @@ class Audit:
         if self.verdict is None:
             return None
         return self.verdict == "met"
+
+    def subgroup_masks(self, X: Data) -> pd.DataFrame:
+        """Tell which rows are in each of the `subgroups`.
+
+        To bring them to the level, pass the result as attributes to
+        ``ByGroup(intersect=False)``, and calibrate on rows that weren't audited.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any rows, with the columns of `features`.
+
+        Returns
+        -------
+        masks : DataFrame of shape (n_samples, n_subgroups)
+            A Boolean column for each subgroup, named by its rule, the least covered
+            first. A missing value meets no condition but "is missing".
+        """
+        if self.subgroups is None:
+            raise ValueError("No subgroups were sought. Pass features to `audit`.")
+        return mask_subgroups(self._rules, X)
 
     def to_html(
         self,
@@ -157,9 +200,14 @@ def audit(
     control_features: Data = None,
     groups: Data = None,
     sample_weight: Data = None,
+    baseline: Data = None,
+    features: Data = None,
     confidence_level: float | None = None,
+    min_label_coverage: float | Mapping[Any, float] | None = None,
+    max_loss: float | None = None,
     max_gap: float | Mapping[str, float] | None = None,
     max_error: float | Mapping[Any, float] | None = None,
+    max_miss: float | Mapping[Any, float] | None = None,
     min_ratio: Mapping[Any, float] | None = None,
 ) -> Audit:
     """Find the gaps between groups that chance can't explain, and check targets.
@@ -174,7 +222,10 @@ def audit(
     y_true : array-like of shape (n_samples,) or None
         The true labels of rows that took no part in training or calibration. None,
         while outcomes aren't known, audits the sizes and the rates of decisions. A
-        label that the sets have no column for is a miss, with a warning.
+        label that the sets have no column for is a miss, with a warning. Keep the rows
+        whose outcome is missing, such as declined loans: sizes and rates are then of
+        all rows, and each decision's error of its rows with an outcome. Coverage and
+        the figures by true label are not given, and their targets are undecided.
     y_pred : array-like of shape (n_samples, n_classes)
         Sets from any library, in any form that
         :func:`~fair_mapie.metrics.coverage_score` takes, except Dask collections.
@@ -203,16 +254,36 @@ def audit(
         so they are not counts of repeated rows. Shares and means are weighted, and
         intervals use the effective number of rows. A weight of 0 drops the row. The
         intervals can't allow for a kind of case with a weight above all that are seen.
+    baseline : array-like of shape (n_samples, n_classes), default=None
+        Other sets for the same rows, such as those before a remedy, in any form that
+        `y_pred` takes. The result's `changes` tells who gains and who loses.
+    features : array-like of shape (n_samples, n_features), default=None
+        Columns of numbers, text or dates, which may have missing values. They are
+        searched for up to three subgroups that are covered less than all rows are and,
+        given `baseline`, three that lose more coverage. A subgroup is one or two
+        conditions. Half of the people, or about 20,000 rows, propose it, and the others
+        must confirm it. Where there is none, at most one audit in twenty reports one;
+        finding none proves nothing. The order of the rows doesn't matter.
     confidence_level : float, default=None
         The coverage that each whole group should have. One calibration's coverage
         varies about its level, so set this a little below the estimator's.
+    min_label_coverage : float or dict of label to float, default=None
+        The coverage that each true label should have, in all groups together. A dict
+        sets it only for the labels that it names.
+    max_loss : float, default=None
+        The most coverage that any whole group, true label or confirmed subgroup may
+        lose against `baseline`: 0.05 accepts a fall from 0.9 to 0.85.
     max_gap : float or dict of str to float, default=None
         The accepted gap in mean set size, in labels. A dict sets it for any rows of
         `gaps`, as in ``{"set_size": 0.2, "label_coverage": 0.05}``.
     max_error : float or dict of label to float, default=None
         The accepted share of wrong decisions, for each label, in all rows and in each
         whole group. A dict caps only the labels that it names. A group that never gets
-        a label meets that cap, if its rows show the rate to be below 1%.
+        a label meets that cap, if its rows show the rate to be below 1%. A cap of 0
+        means that no row may get that decision.
+    max_miss : float or dict of label to float, default=None
+        The accepted share of a true label's cases that get another decision, in all
+        rows and in each whole group: good applicants who are declined, for example.
     min_ratio : dict, default=None
         The accepted ratio of the lowest group's share to the highest group's, for any
         rows of `gaps` that are shares. ``{"decision_rate": 0.8}`` is the four-fifths
@@ -245,11 +316,23 @@ def audit(
         control_features,
         groups,
         sample_weight,
+        baseline=baseline,
+        features=features,
     )
-    targets = read_targets(rows, confidence_level, max_gap, max_error, min_ratio)
+    targets = read_targets(
+        rows,
+        confidence_level=confidence_level,
+        min_label_coverage=min_label_coverage,
+        max_loss=max_loss,
+        max_gap=max_gap,
+        max_error=max_error,
+        max_miss=max_miss,
+        min_ratio=min_ratio,
+    )
 
-    estimates = estimate_all(rows)
-    gaps = find_gaps(estimates, rows.has_truth)
+    rules, of_subgroups = find_subgroups(rows)
+    estimates = np.concatenate([estimate_all(rows), *of_subgroups])
+    gaps = find_gaps(estimates)
     # Every cell has a mean size, so without this gap no two groups can be compared.
     if not gaps["set_size"]:
         raise ValueError(_why_no_gap(rows))
@@ -257,14 +340,18 @@ def audit(
     checker = Checker(rows, estimates, gaps, targets)
     targets = [checker.check(target) for target in targets]
     overall = tables.tabulate(rows, estimates, overall=True).iloc[0]
-    reader = Reader(rows, Wording(rows), estimates, overall)
+    reader = Reader(rows, Wording(rows, rules), estimates, overall)
 
     by_group = tables.tabulate(rows, estimates)
-    by_label = gaps_by_attribute = None
+    by_label = gaps_by_attribute = changes = subgroups = None
     if rows.has_truth:
         by_label = tables.tabulate(rows, estimates, tables.LABEL_LEVEL)
     if len(rows.attributes) > 1:
         gaps_by_attribute = tables.tabulate_each_gap(rows, gaps)
+    if baseline is not None:
+        changes = tables.tabulate_changes(rows, estimates, rules)
+    if features is not None:
+        subgroups = tables.tabulate_subgroups(estimates, rules)
     return Audit(
         reading=reader.read(gaps, targets),
         by_group=by_group,
@@ -274,7 +361,10 @@ def audit(
         gaps=tables.tabulate_gaps(rows, gaps),
         gaps_by_attribute=gaps_by_attribute,
         size_counts=tables.tabulate_sizes(rows, by_group.index),
-        targets=tables.tabulate_targets(rows, targets),
+        targets=tables.tabulate_targets(rows, targets, rules),
+        changes=changes,
+        subgroups=subgroups,
+        _rules=rules,
         _record=record_audit(rows, overall),
     )
 

@@ -110,7 +110,10 @@ def _curves(
     decisions, groups = whole.by_decision()
     n_bins = decisions.tally.n_cells * _N_THRESHOLDS
     bins = decisions.tally.cells * _N_THRESHOLDS + steps
-    at_step = Tally.of(bins, n_bins, rows.weights, None).sums(~rows.outcomes.covered)
+    is_wrong = ~rows.outcomes.covered
+    if rows.has_outcome is not None:
+        is_wrong |= ~rows.has_outcome
+    at_step = Tally.of(bins, n_bins, rows.weights, None).sums(is_wrong)
     sums = _accumulate(at_step)
 
     # Each row is in one bin, so the bins' own sums add up to those of all decisions.

@@ -6,7 +6,8 @@ them that have one true label, or that get one decision. The columns are:
 - ``quantity``: a position in `QUANTITIES`.
 - ``attribute``, ``control``, ``label`` and ``group``: positions among the keys that
   `AuditRows` holds, or `ALL` where that doesn't divide the rows. Within a quantity and
-  an attribute, the cells are sorted by the other three.
+  an attribute, the cells are sorted by the other three. A subgroup that was found has
+  the attribute `SUBGROUP`, and its number as the group.
 - ``is_complete``: whether the cell's rows have the attribute and the control features.
 - ``n_rows`` and ``n_people``: the size of the cell.
 - ``value``, and the other columns of `summarize`, from which `limits` gives an
@@ -28,10 +29,12 @@ from fair_mapie._typing import Data, Ints
 from fair_mapie.inspection._means import Columns, Tally, pool, summarize
 from fair_mapie.inspection._rows import AuditRows
 from fair_mapie.metrics._cells import Cells
-from fair_mapie.metrics._outcomes import NEED_TRUTH, Quantity
+from fair_mapie.metrics._outcomes import NEED_TRUTH
 
-Quantities = Sequence[Quantity]
+Quantities = Sequence[str]
 ALL = -1
+SUBGROUP = -2
+KINDS = ["group", "label", "subgroup"]
 MAX_GROUPS = 1_000
 OF_SETS: Quantities = [
     "coverage",
@@ -41,10 +44,13 @@ OF_SETS: Quantities = [
     "full_set_rate",
     "singleton_error",
 ]
-OF_DECISIONS = ("decision_rate", "decision_error")
-QUANTITIES = [*OF_SETS, *OF_DECISIONS]
+OF_LABELS = [*OF_SETS, "miss_rate"]
+OF_DECISIONS = ("decision_rate", "decision_error", "outcome_rate")
+CHANGE_OF = {"coverage_change": "coverage", "size_change": "mean_set_size"}
+QUANTITIES = [*OF_LABELS, *OF_DECISIONS, *CHANGE_OF]
+_NEED_TRUTH = (*NEED_TRUTH, "coverage_change")
 _KEYS = ["quantity", "attribute", "control", "label", "group"]
-_COUNTS = ["n_rows", "n_people", "smallest", "largest", "ceiling"]
+_COUNTS = ["n_rows", "n_people", "smallest", "largest", "floor", "ceiling"]
 _DTYPES: Columns = {"is_complete": bool, **dict.fromkeys(_KEYS + _COUNTS, np.int32)}
 
 
@@ -98,14 +104,16 @@ class Breakdown:
         rows = self.rows
         cells = self.keys | self.tally.counts
         for quantity in quantities:
-            if quantity in NEED_TRUTH and not rows.has_truth:
+            if quantity in _NEED_TRUTH and not rows.has_truth:
                 continue
-            values, counted = rows.outcomes.measure(quantity)
+            values, counted = rows.measure(quantity)
             tally = self.tally
             if counted is not None:
                 among = np.flatnonzero(counted)
                 tally, values = tally.take(among), values[among]
             scale = self._scale_of_sizes() if quantity == "mean_set_size" else {}
+            if quantity in CHANGE_OF:
+                scale = self._scale_of_changes(quantity, values)
             sums = tally.sums(values)
             pooled = pool(sums, cells["is_complete"])
             means = summarize(sums, pooled, self.heaviest, **scale)
@@ -151,10 +159,25 @@ class Breakdown:
         rates = summarize(sums, pooled, self.heaviest)
         yield {"quantity": QUANTITIES.index("decision_rate")} | cells | rates
 
-        if rows.has_truth:
-            sums = tally.sums(~rows.outcomes.covered[rows.decided])
-            errors = summarize(sums, pool(sums, cells["is_complete"]), self.heaviest)
-            yield {"quantity": QUANTITIES.index("decision_error")} | cells | errors
+        if rows.outcomes.y is None:
+            return
+        is_wrong = ~rows.outcomes.covered[rows.decided]
+        shares = {}
+        if rows.has_outcome is not None:
+            is_known = rows.has_outcome[rows.decided]
+            shares["outcome_rate"] = tally.sums(is_known)
+            tally, is_wrong = tally.take(np.flatnonzero(is_known)), is_wrong[is_known]
+        shares["decision_error"] = tally.sums(is_wrong)
+        for quantity, sums in shares.items():
+            means = summarize(sums, pool(sums, cells["is_complete"]), self.heaviest)
+            yield {"quantity": QUANTITIES.index(quantity)} | cells | means
+
+    def _scale_of_changes(self, quantity: str, changes: Ints) -> Columns:
+        """Return the range of the changes seen, and how far they can reach."""
+        seen = int(changes.min()), int(changes.max())
+        reach = self.rows.outcomes.n_labels if quantity == "size_change" else 1
+        reach = max(reach, -seen[0])
+        return {"seen": seen, "floor": -reach, "ceiling": reach}
 
     def _scale_of_sizes(self) -> Columns:
         """Return the range of the sizes seen, and the size of a full set."""
@@ -179,12 +202,17 @@ def _check_number_of_groups(n_groups: int, rows: AuditRows) -> None:
 def estimate_all(rows: AuditRows) -> Data:
     """Return the frame of an audit."""
     whole = rows if rows.control is None else replace(rows, control=None)
-    blocks = _estimate(whole, ALL, OF_SETS, by_label=["coverage"])
+    changes = list(rows.changes)
+    of_labels = ["coverage", "mean_set_size", "miss_rate", *changes]
+    blocks = _estimate(whole, ALL, [*OF_SETS, *changes], of_labels)
     for attribute in range(len(rows.attributes)):
-        blocks += _estimate(rows, attribute, OF_SETS, by_label=OF_SETS)
-        if rows.control is not None:
-            # A level or a cap is asked of whole groups, and not of each stratum.
-            blocks += _estimate(whole, attribute, ["coverage"], by_label=[])
+        if rows.control is None:
+            blocks += _estimate(rows, attribute, [*OF_SETS, *changes], OF_LABELS)
+            continue
+        blocks += _estimate(rows, attribute, OF_SETS, OF_LABELS)
+        # A level, a cap or a change concerns whole groups, and not each stratum.
+        of_groups = ["coverage", "mean_set_size", *changes]
+        blocks += _estimate(whole, attribute, of_groups, ["miss_rate"])
     return as_records(blocks)
 
 
@@ -196,7 +224,7 @@ def _estimate(
     blocks = [*groups.estimate_sets(by_group), *groups.estimate_decisions()]
     # Its arrays have an entry for each row, so two at once would raise the peak.
     del groups
-    if by_label and rows.has_truth:
+    if rows.has_truth:
         blocks += Breakdown.of(rows, attribute, by_label=True).estimate_sets(by_label)
     return blocks
 
@@ -228,11 +256,33 @@ def select(
     With `whole`, they are those of all rows and of the whole groups.
     """
     is_chosen = estimates["quantity"] == QUANTITIES.index(quantity)
+    is_chosen &= estimates["attribute"] != SUBGROUP
     cells = estimates[is_chosen & ((estimates["label"] != ALL) == by_label)]
     in_stratum = cells["control"] != ALL
     if whole:
         return cells[~in_stratum]
     return cells[in_stratum if in_stratum.any() else cells["attribute"] != ALL]
+
+
+def select_affected(estimates: Data, quantity: str) -> Data:
+    """Return a quantity for each whole group, each true label and each subgroup."""
+    cells = estimates[estimates["quantity"] == QUANTITIES.index(quantity)]
+    cells = cells[cells["control"] == ALL]
+    # Neither all rows, nor a group within a label.
+    cells = cells[(cells["attribute"] == ALL) != (cells["label"] == ALL)]
+    return np.concatenate([cells[kind_of(cells) == kind] for kind in KINDS])
+
+
+def select_subgroups(estimates: Data, quantity: str) -> Data:
+    """Return a quantity for each subgroup."""
+    is_chosen = estimates["quantity"] == QUANTITIES.index(quantity)
+    return estimates[is_chosen & (estimates["attribute"] == SUBGROUP)]
+
+
+def kind_of(cells: Data) -> Data:
+    """Tell which of the `KINDS` each of those cells is."""
+    attributes = cells["attribute"]
+    return np.select([attributes >= 0, attributes == ALL], KINDS[:2], KINDS[2])
 
 
 def stratum_of(cells: Data) -> Ints:

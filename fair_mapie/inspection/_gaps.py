@@ -36,6 +36,11 @@ GAP_KINDS = {
     "decision_rate": GapKind("decision_rate", by_label=True),
     "decision_error": GapKind("decision_error", by_label=True),
 }
+# All that a target can limit.
+FIGURES = GAP_KINDS | {
+    "miss_rate": GapKind("miss_rate", by_label=True),
+    "coverage_change": GapKind("coverage_change", by_label=False),
+}
 WITHOUT_TRUTH = ["set_size", "singleton_rate", "decision_rate"]
 # These gaps count labels. All others are differences of shares.
 SIZES = ["set_size", "label_set_size"]
@@ -171,13 +176,14 @@ def _blocks(strata: Ints) -> Iterator[Ints]:
         yield from np.split(positions, range(step, len(positions), step))
 
 
-def find_gaps(estimates: Data, has_truth: bool) -> dict[str, list[Gap]]:
+def find_gaps(estimates: Data) -> dict[str, list[Gap]]:
     """Return each kind of gap that the rows allow, for each attribute that has one."""
     gaps: dict[str, list[Gap]] = {}
-    names = list(GAP_KINDS) if has_truth else WITHOUT_TRUTH
+    known = {name: select(estimates, *kind) for name, kind in GAP_KINDS.items()}
+    names = [name for name in known if len(known[name]) > 0]
     for name in names:
         quantity, by_label = GAP_KINDS[name]
-        cells = select(estimates, quantity, by_label)
+        cells = known[name]
         cells = cells[cells["is_complete"] & ~np.isnan(cells["value"])]
         cells = cells[has_partner(cells)]
         n_groups = np.bincount(stratum_of(cells))

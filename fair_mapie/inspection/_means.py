@@ -132,14 +132,15 @@ def summarize(
     heaviest: float,
     seen: tuple[Data, Data] = (0, 1),
     ceiling: int = 1,
+    floor: int = 0,
 ) -> Columns:
     """Return each cell's mean, and what `limits` needs. Without rows, it is NaN.
 
-    The values lie from 0 to `ceiling`, and `seen` is the range that they took. The
-    `pooled` sums show how the weights go with the values, and `heaviest` is the
+    The values lie from `floor` to `ceiling`, and `seen` is the range that they took.
+    The `pooled` sums show how the weights go with the values, and `heaviest` is the
     largest weight of all.
     """
-    smallest = np.maximum(seen[0] - _UNSEEN_REACH, 0)
+    smallest = np.maximum(seen[0] - _UNSEEN_REACH, floor)
     largest = np.minimum(seen[1] + _UNSEEN_REACH, ceiling)
     with np.errstate(invalid="ignore"):
         means = sums["wx"] / sums["w"]
@@ -166,6 +167,7 @@ def summarize(
         "kish_clusters": n_clusters,
         "smallest": smallest,
         "largest": largest,
+        "floor": floor,
         "ceiling": ceiling,
     }
 
@@ -212,7 +214,7 @@ def limits(
     n_clusters = times_the_rows * estimates["kish_clusters"]
     if np.any(n_clusters < n_rows):
         counts = proportions.allow_for_few_clusters(counts, n_rows, n_clusters, risk)
-    if np.any(estimates["ceiling"] > 1):
+    if np.any(estimates["ceiling"] - estimates["floor"] > 1):
         return _limits_of_sizes(estimates, counts, risk)
 
     # The beta quantile is slow, and small cells mostly repeat each other. A complex
@@ -229,7 +231,8 @@ def _limits_of_sizes(
     """Return each t limit as if the cell had one more row, of an extreme size.
 
     Sizes are skewed. A small cell often lacks its rare large sets, and then both its
-    mean and its variance are too low for a plain t interval.
+    mean and its variance are too low for a plain t interval. So it is with changes,
+    which are 0 in most rows.
     """
     # With the extra row, a cell's count is its degrees of freedom.
     degrees, position = np.unique(counts, return_inverse=True)
@@ -241,7 +244,7 @@ def _limits_of_sizes(
         means = estimates["value"] + weight * deviations
         variances = (1 - weight) * (estimates["variance"] + weight * deviations**2)
         margins = t * np.sqrt(variances / counts)
-        return np.clip(means + sign * margins, 0, estimates["ceiling"])
+        return np.clip(means + sign * margins, estimates["floor"], estimates["ceiling"])
 
     return limit(estimates["smallest"], -1), limit(estimates["largest"], 1)
 

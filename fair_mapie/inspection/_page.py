@@ -15,6 +15,7 @@ import pandas as pd
 
 from fair_mapie._plotting import COLORS, printable
 from fair_mapie.inspection._method import describe_method
+from fair_mapie.inspection._plots.changes import ChangeDisplay
 from fair_mapie.inspection._plots.tables import GroupMetricsDisplay, LabelMetricsDisplay
 from fair_mapie.inspection._reading import describe_rows
 from fair_mapie.inspection._rendering import (
@@ -76,16 +77,15 @@ def as_page(audit: Any, record: Record, title: str | None, estimator: Any) -> st
     # Word by word, since `printable` cuts the end of a long text.
     words = map(printable, (title or "Audit of prediction sets").split())
     method, appendix = _html_method(estimator, record)
-    # The reading opens with a sentence for each target.
-    n_targets = len(audit.targets)
+    verdicts = [line for line in audit.reading if line.startswith("Target ")]
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return Template(template).substitute(
         title=escape(" ".join(words)),
         verdict=audit.verdict or "",
         conclusion=_CONCLUSIONS[audit.verdict],
-        targets=html_list(audit.reading[:n_targets]),
+        targets=html_list(verdicts),
         scope=_html_facts(record.scope),
-        findings=html_list(audit.reading[n_targets:]),
+        findings=html_list([line for line in audit.reading if line not in verdicts]),
         method=method,
         figures="".join(_html_image(*figure) for figure in _figures(audit)),
         tables=html_tables(main_tables(audit)),
@@ -114,6 +114,11 @@ def _html_facts(facts: dict[str, str]) -> str:
 def _figures(audit: Any) -> Iterator[tuple[str, Any]]:
     """Yield each title and figure. One is drawn only when the last is done with."""
     level = audit.targets["target"].get("confidence_level")
+    if audit.by_label is None:
+        level = None
+    elif audit.changes is not None:
+        changes = ChangeDisplay(audit.changes).plot(confidence_level=level)
+        yield "Who gains and who loses", changes.figure_
     shown, note = worst_rows(audit.by_group)
     by_group = GroupMetricsDisplay(shown).plot(confidence_level=level)
     yield f"Each group{note}", by_group.figure_

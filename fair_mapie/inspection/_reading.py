@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._typing import Data
-from fair_mapie.inspection._estimates import ALL, select
+from fair_mapie.inspection._estimates import (
+    ALL,
+    CHANGE_OF,
+    KINDS,
+    kind_of,
+    select,
+    select_affected,
+    select_subgroups,
+)
 from fair_mapie.inspection._gaps import GAP_KINDS, SIZES, Gap, extremes
 from fair_mapie.inspection._means import ALPHA, limits
 from fair_mapie.inspection._rows import MISSING, AuditRows, missing_share
@@ -20,6 +28,13 @@ UNINFORMATIVE = 0.5
 _NEGLECT = 0.05
 _MAX_NAMED = 3
 _VERDICT_ORDER = ["missed", "undecided", "met"]
+# A quantity, the sign of its change, and the words for it. The losses come first.
+_DIRECTIONS = [
+    ("coverage_change", -1, "coverage falls"),
+    ("size_change", 1, "the mean set size grows"),
+    ("coverage_change", 1, "coverage rises"),
+    ("size_change", -1, "the mean set size shrinks"),
+]
 _USELESS_SETS = {"full_set_rate": "hold every label", "empty_set_rate": "are empty"}
 
 
@@ -33,7 +48,7 @@ class Reader:
     overall: pd.Series
 
     def read(self, gaps: dict[str, list[Gap]], targets: list[Target]) -> list[str]:
-        """Return the verdicts, what is wrong, what is known, and what stays open."""
+        """Return any changes, the verdicts, what is wrong, and what stays open."""
         targets = sorted(
             targets, key=lambda target: _VERDICT_ORDER.index(target.verdict)
         )
@@ -41,8 +56,11 @@ class Reader:
             # It would repeat the gap in size, which is told as the share deferred.
             gaps = {name: gaps[name] for name in gaps if name != "singleton_rate"}
         return [
+            *self._changes(),
             *map(self.wording.verdict, targets),
             *self._faults(),
+            *self._missing_outcomes(),
+            *self._subgroups(),
             *self._gaps(gaps),
             *self._worst_label("label_coverage", overall="coverage"),
             *self._worst_label("decision_error", overall="singleton_error"),
@@ -50,6 +68,68 @@ class Reader:
             *self._left_out(),
             *self._doubts(gaps),
         ]
+
+    def _changes(self) -> Iterator[str]:
+        """Name the group, the label and the subgroup that lose or gain most."""
+        for change, sign, words in _DIRECTIONS:
+            cells = select_affected(self.estimates, change)
+            if len(cells) == 0:
+                continue
+            after = select_affected(self.estimates, CHANGE_OF[change])["value"]
+            before = np.maximum(after - cells["value"], 0)
+            form = ".2f" if change == "size_change" else ".1%"
+            # The largest of many changes is large by chance, so they share alpha.
+            ends = np.array(limits(cells, ALPHA / len(cells) / len(CHANGE_OF)))
+            is_shown = cells["is_complete"] & np.all(sign * ends > 0, axis=0)
+            parts = []
+            for kind in KINDS:
+                amounts = sign * cells["value"] * (is_shown & (kind_of(cells) == kind))
+                most = amounts.argmax()
+                if amounts[most] > 0:
+                    name = self.wording.name_affected(cells[most])
+                    parts.append(
+                        f"{name} ({before[most]:{form}} to {after[most]:{form}})"
+                    )
+            who = f"most for {join(parts)}" if parts else "for nobody, beyond chance"
+            yield f"Against the baseline, {words} {who}."
+
+    def _subgroups(self) -> Iterator[str]:
+        """State each subgroup that the search confirmed."""
+        if self.rows.features is None:
+            return
+        cells = select_subgroups(self.estimates, "coverage")
+        changes = select_subgroups(self.estimates, "coverage_change")["value"]
+        _, highs = limits(cells)
+        for i, subgroup in enumerate(self.wording.subgroups):
+            text = (
+                f"Where {subgroup.rule} ({_percent(subgroup.share)} of the cases), "
+                f"coverage is {cells['value'][i]:.1%} (at most {highs[i]:.1%}, "
+                "allowing for chance)"
+            )
+            if self.rows.changes:
+                text += f"; with the baseline, {cells['value'][i] - changes[i]:z.1%}"
+            yield f"{text}."
+        if len(cells) == 0:
+            yield (
+                "The search of the features confirmed no subgroup that fares worse "
+                "than the rest, which doesn't prove that there is none."
+            )
+
+    def _missing_outcomes(self) -> Iterator[str]:
+        """Say what share of each decision has an outcome."""
+        if self.rows.has_outcome is None:
+            return
+        share = np.average(self.rows.has_outcome, weights=self.rows.weights)
+        cells = select(self.estimates, "outcome_rate", by_label=True, whole=True)
+        cells = cells[(cells["attribute"] == ALL) & (cells["n_rows"] > 0)]
+        parts = [f"{share:.1%} of all cases"]
+        for cell in cells:
+            decision = quote(self.rows.labels[cell["label"]])
+            parts.append(f"{cell['value']:.1%} of the decisions {decision}")
+        yield (
+            f"The outcome is known for {join(parts, _MAX_NAMED)}. Errors are among "
+            "those, which may be unlike the rest; all other figures are of all cases."
+        )
 
     def _faults(self) -> Iterator[str]:
         """Say what makes the gaps misleading, before any of them is read."""
@@ -102,10 +182,10 @@ class Reader:
         return float(difference / max(self.overall["mean_set_size"], 1))
 
     def _worst_label(self, name: str, overall: str) -> Iterator[str]:
-        """State a label that fares worse than the others, in all groups together."""
+        """State the labels that fare worse than the others, in all groups together."""
         cells = select(self.estimates, GAP_KINDS[name].quantity, True, whole=True)
         cells = cells[cells["attribute"] == ALL]
-        if len(cells) == 0:  # It needs the true labels.
+        if not self.rows.has_truth:
             return
         everyone = select(self.estimates, overall, whole=True)[0]
         # The worst of many labels is bad by chance, so the labels share alpha.
@@ -114,9 +194,16 @@ class Reader:
         excess = mean - high if overall == "coverage" else low - mean
         # A new label has a sentence of its own.
         excess[np.isnan(excess) | (cells["label"] >= len(self.rows.labels))] = 0
-        worst = excess.argmax()
+        worst, *rest = np.argsort(-excess, kind="stable")
         if excess[worst] > _NEGLECT:
             yield self.wording.finding(name, cells[worst], everyone, excess[worst])
+        others = cells[rest][excess[rest] > _NEGLECT]
+        if overall == "coverage" and len(others) > 0:
+            parts = [
+                f"{quote(self.rows.labels[cell['label']])} ({cell['value']:.1%})"
+                for cell in np.sort(others, order="value")
+            ]
+            yield f"Coverage is also low for the true label(s) {join(parts)}."
 
     def _summary(self) -> str:
         overall = self.overall
@@ -124,7 +211,9 @@ class Reader:
         if self.rows.has_truth:
             parts.append(f"the true label {overall['coverage']:.1%} of the time")
         parts.append(f"just one label {overall['singleton_rate']:.1%} of the time")
-        unknown = "" if self.rows.has_truth else "; coverage is unknown without y_true"
+        unknown = (
+            "" if self.rows.has_truth else "; coverage is unknown without every outcome"
+        )
         return f"Over all {describe_rows(overall)}, {join(parts)}{unknown}."
 
     def _left_out(self) -> Iterator[str]:

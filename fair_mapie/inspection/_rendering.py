@@ -20,8 +20,11 @@ _COUNTS = {"count": "rows", "people": "people", "effective_count": "effective"}
 _FIGURES = {
     "coverage": "coverage [95%]",
     "mean_set_size": "mean size [95%]",
+    "coverage_change": "change in coverage [95%]",
+    "size_change": "change in size [95%]",
     "decision_rate": "share of group [95%]",
     "decision_error": "wrong [95%]",
+    "outcome_rate": "outcome known",
     "singleton_rate": "one label",
     "singleton_error": "of which wrong",
     "empty_set_rate": "empty",
@@ -29,6 +32,8 @@ _FIGURES = {
 }
 # A long table is cut by the first of these that it has. The sign puts the worst first.
 _WORST_BY = {
+    "coverage_change_ci_high": 1,
+    "size_change_ci_low": -1,
     "coverage_ci_high": 1,
     "decision_error_ci_low": -1,
     "mean_set_size_ci_low": -1,
@@ -39,7 +44,11 @@ _WORST_BY = {
 
 def main_tables(audit: Any) -> TextTables:
     """Return the tables that go with an `Audit`'s reading wherever it is shown."""
-    tables = {"By group": audit.by_group}
+    tables = {}
+    if audit.changes is not None:
+        for kind, own in audit.changes.groupby("kind", sort=False):
+            tables[f"Against the baseline, by {kind}"] = own.rename_axis(kind)
+    tables["By group"] = audit.by_group
     n_sets = audit.size_counts.sum().to_numpy()
     # Where no set is a short list, the sets are decisions.
     if not n_sets[2:-1].any():
@@ -78,7 +87,9 @@ def _as_text_table(table: pd.DataFrame) -> pd.DataFrame:
     for name, heading in _FIGURES.items():
         # A rate that is 0 in every row, or unknown, is not worth a column.
         if name in table and (table[name].any() or "[95%]" in heading):
-            columns[heading] = list(_spell(table, name, "[95%]" in heading))
+            has_interval = f"{name}_ci_low" in table and "[95%]" in heading
+            heading = heading if has_interval else heading.removesuffix(" [95%]")
+            columns[heading] = list(_spell(table, name, has_interval))
     if "clearest_pair" in table:
         # Any attribute is already named, at the start of the row.
         start = table.index.nlevels - 1
@@ -103,7 +114,7 @@ def _spell(table: pd.DataFrame, name: str, with_interval: bool) -> Iterator[str]
     """Spell a column. A share that its interval leaves wide open is left out."""
     lows = table.get(f"{name}_ci_low", table[name])
     highs = table.get(f"{name}_ci_high", table[name])
-    is_size = name == "mean_set_size"
+    is_size = name in ("mean_set_size", "size_change")
     digits = 2 if is_size else 3
     for value, low, high in zip(table[name], lows, highs, strict=True):
         interval = f" [{low:.{digits}f}, {high:.{digits}f}]" if with_interval else ""

@@ -1,7 +1,7 @@
 """The rows that an audit reads, as arrays."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, Self
@@ -23,8 +23,9 @@ from fair_mapie._inputs.containers import is_list_of_columns
 from fair_mapie._inputs.groups import check_answered, order_keys, warn_of_missing
 from fair_mapie._inputs.labels import describe_unknown, warn_of_new_labels
 from fair_mapie._inputs.people import count_people, read_people
+from fair_mapie._inputs.sets import read_truth_and_sets
 from fair_mapie._inputs.weights import read_weights, relative_weights
-from fair_mapie._typing import Data, Floats, Ints
+from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.metrics._cells import Cells
 from fair_mapie.metrics._outcomes import Outcomes
 
@@ -40,6 +41,10 @@ class AuditRows:
     `attributes` holds the intersection alone, or else each attribute's own groups. In
     each, and in `control`, the rows that lack a value share the last key. Rows of
     weight 0 are gone, and `weights` is None if the others are equal.
+
+    `has_outcome` is None unless `y_true` has missing values. Those rows then have any
+    label in `outcomes`. `changes` holds each row's differences from a baseline, under
+    their quantities. `features` is as the user gave it.
     """
 
     outcomes: Outcomes
@@ -47,6 +52,9 @@ class AuditRows:
     control: Groups | None
     people: Ints | None
     weights: Floats | None
+    has_outcome: Bools | None = None
+    changes: dict[str, Ints] = field(default_factory=dict)
+    features: Data = None
 
     @classmethod
     def read(
@@ -60,6 +68,8 @@ class AuditRows:
         groups: Data = None,
         sample_weight: Data = None,
         warn: bool = True,
+        baseline: Data = None,
+        features: Data = None,
     ) -> Self:
         """Check the arguments of `audit`, and convert them."""
         check_option(intersect, "intersect", [True, False])
@@ -67,10 +77,12 @@ class AuditRows:
             "sensitive_features": sensitive_features,
             "control_features": control_features,
             "groups": groups,
+            "features": features,
         }
-        check_aligned(
-            y_true=y_true, y_pred=y_pred, sample_weight=sample_weight, **columns
-        )
+        sets = {"y_pred": y_pred, "baseline": baseline}
+        check_aligned(y_true=y_true, **sets, sample_weight=sample_weight, **columns)
+        if baseline is not None and count_rows(baseline) != count_rows(y_pred):
+            raise ValueError("baseline must hold a set for each of y_pred's rows.")
         weights = kept = None
         if sample_weight is not None:
             weights = read_weights(sample_weight, count_rows(y_pred))
@@ -80,15 +92,18 @@ class AuditRows:
             kept = np.flatnonzero(weights)
             weights = weights[kept]
 
-        outcomes = Outcomes.read(y_true, y_pred, labels, kept)
+        outcomes, has_outcome = _read_outcomes(y_true, y_pred, labels, kept)
+        changes = {}
+        if baseline is not None:
+            changes = _read_changes(outcomes, y_true, baseline, labels, kept)
         order = category_order(y_true) or category_order(labels)
         if order:
             outcomes = _in_label_order(outcomes, order)
         n_rows = len(outcomes.mask)
         if outcomes.mask.size == 0:
             raise ValueError("y_pred has no rows or no labels, so nothing to measure.")
-        features = columns["sensitive_features"]
-        intersection = encode_groups(features, n_rows, allow_missing=True)
+        sensitive = columns["sensitive_features"]
+        intersection = encode_groups(sensitive, n_rows, allow_missing=True)
         control = _read_control(columns["control_features"], n_rows)
         people = _read_people(columns["groups"], intersection)
 
@@ -108,6 +123,9 @@ class AuditRows:
             control=None if control is None else _with_one_missing_key(control),
             people=people,
             weights=relative_weights(weights),
+            has_outcome=has_outcome,
+            changes=changes,
+            features=columns["features"],
         )
 
     @property
@@ -116,7 +134,8 @@ class AuditRows:
 
     @property
     def has_truth(self) -> bool:
-        return self.outcomes.y is not None
+        """Whether every row's true label is known."""
+        return self.outcomes.y is not None and self.has_outcome is None
 
     @property
     def labels(self) -> list[Any]:
@@ -134,9 +153,21 @@ class AuditRows:
     @property
     def y(self) -> Ints:
         """Each row's true label, as a position in `all_labels`."""
-        if self.outcomes.y is None:
-            raise ValueError("A breakdown by true label needs y_true; got None.")
+        if self.outcomes.y is None or self.has_outcome is not None:
+            raise ValueError(
+                "A breakdown by true label needs y_true for every row, since those "
+                "with an outcome may be unlike the rest. `audit` gives what is known."
+            )
         return self.outcomes.y
+
+    def measure(self, quantity: Any) -> tuple[Data, Bools | None]:
+        """Return each row's value, and which rows count if not all do."""
+        if quantity in self.changes:
+            return self.changes[quantity], None
+        if quantity == "miss_rate":
+            is_wrong_decision, _ = self.outcomes.measure("singleton_error")
+            return is_wrong_decision, None
+        return self.outcomes.measure(quantity)
 
     @cached_property
     def decided(self) -> Ints:
@@ -161,12 +192,42 @@ class AuditRows:
         """Each attribute that only rows of one true label have, and that label."""
         found: dict[int, int] = {}
         for attribute, groups in enumerate(self.attributes):
-            if not self.has_truth or groups.is_complete.all():
+            if self.outcomes.y is None or groups.is_complete.all():
                 continue
-            recorded = self.y[groups.is_complete[groups.codes]]
-            if np.ptp(recorded) == 0 and np.ptp(self.y) > 0:
+            known = slice(None) if self.has_outcome is None else self.has_outcome
+            y = self.outcomes.y[known]
+            recorded = y[groups.is_complete[groups.codes[known]]]
+            if len(recorded) > 0 and np.ptp(recorded) == 0 and np.ptp(y) > 0:
                 found[attribute] = int(recorded[0])
         return found
+
+
+def _read_outcomes(
+    y_true: Data, y_pred: Data, labels: Data, kept: Ints | None
+) -> tuple[Outcomes, Bools | None]:
+    """Read the sets and the true labels, and tell which are known if some aren't."""
+    if y_true is None:
+        return Outcomes.read(None, y_pred, labels, kept), None
+    y, mask, known, new = read_truth_and_sets(
+        y_true, y_pred, labels, rows=kept, allow_missing=True
+    )
+    if y.min(initial=0) >= 0:
+        return Outcomes(y, mask, known, new), None
+    return Outcomes(np.maximum(y, 0), mask, known, new), y >= 0
+
+
+def _read_changes(
+    after: Outcomes, y_true: Data, baseline: Data, labels: Data, kept: Ints | None
+) -> dict[str, Data]:
+    """Return how each row's set differs from its baseline."""
+    try:
+        before, _ = _read_outcomes(y_true, baseline, labels, kept)
+    except ValueError as error:
+        raise ValueError(f"baseline must be sets, as y_pred is: {error}") from error
+    changes = {"size_change": after.sizes.astype(np.int32) - before.sizes}
+    if y_true is not None:
+        changes["coverage_change"] = after.covered.astype(np.int8) - before.covered
+    return changes
 
 
 def _take(data: Data, weights: Floats, name: str) -> Data:

@@ -1,5 +1,6 @@
 """The estimates, the gaps and the targets as the frames that an `Audit` holds."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +9,21 @@ import pandas as pd
 
 from fair_mapie._inputs import Groups, describe_key
 from fair_mapie._typing import Data
-from fair_mapie.inspection._estimates import ALL, OF_DECISIONS, OF_SETS, select
+from fair_mapie.inspection._estimates import (
+    ALL,
+    CHANGE_OF,
+    OF_DECISIONS,
+    OF_LABELS,
+    SUBGROUP,
+    kind_of,
+    select,
+    select_affected,
+    select_subgroups,
+)
 from fair_mapie.inspection._gaps import Gap, extremes
 from fair_mapie.inspection._means import Columns, limits
 from fair_mapie.inspection._rows import MISSING, AuditRows
+from fair_mapie.inspection._subgroups import Subgroup
 from fair_mapie.inspection._targets import Target
 from fair_mapie.metrics._cells import Cells
 
@@ -26,7 +38,7 @@ def tabulate(
     """Return the table by group, by `LABEL_LEVEL` or `DECISION_LEVEL`, or `overall`."""
     of_decisions = level == DECISION_LEVEL
     columns: Columns = {}
-    for quantity in OF_DECISIONS if of_decisions else OF_SETS:
+    for quantity in OF_DECISIONS if of_decisions else OF_LABELS:
         cells = select(estimates, quantity, level is not None, whole=overall)
         if overall:
             cells = cells[cells["attribute"] == ALL]
@@ -46,9 +58,43 @@ def tabulate(
 def figures(quantity: str, cells: Data) -> Columns:
     """Return a table's columns of the values, and of their 95% limits."""
     columns = {quantity: cells["value"]}
-    if quantity not in ("empty_set_rate", "full_set_rate"):
+    if quantity not in ("empty_set_rate", "full_set_rate", "outcome_rate"):
         columns[f"{quantity}_ci_low"], columns[f"{quantity}_ci_high"] = limits(cells)
     return columns
+
+
+def tabulate_changes(
+    rows: AuditRows, estimates: Data, subgroups: list[Subgroup]
+) -> pd.DataFrame:
+    """Return a row for each whole group, true label and subgroup."""
+    cells = select_affected(estimates, "size_change")
+    columns = {"kind": kind_of(cells), "count": cells["n_rows"].astype(np.int64)}
+    for change, quantity in CHANGE_OF.items():
+        changes = select_affected(estimates, change)
+        if len(changes) == 0:  # It needs the true labels.
+            continue
+        after = select_affected(estimates, quantity)["value"]
+        # Rounding may leave a baseline of 0 just below it.
+        columns[f"baseline_{quantity}"] = np.maximum(after - changes["value"], 0)
+        columns |= {quantity: after} | figures(change, changes)
+    keys = [
+        rows.all_labels[cell["label"]]
+        if kind == "label"
+        else _key(rows, cell, subgroups)
+        for cell, kind in zip(cells, columns["kind"], strict=True)
+    ]
+    return pd.DataFrame(columns, pd.Index(keys, dtype=object, tupleize_cols=False))
+
+
+def tabulate_subgroups(estimates: Data, subgroups: list[Subgroup]) -> pd.DataFrame:
+    """Return a row for each subgroup."""
+    cells = select_subgroups(estimates, "coverage")
+    columns = {
+        "rule": [subgroup.rule for subgroup in subgroups],
+        "share": [subgroup.share for subgroup in subgroups],
+        "count": cells["n_rows"].astype(np.int64),
+    }
+    return pd.DataFrame(columns | figures("coverage", cells))
 
 
 def tabulate_sizes(rows: AuditRows, index: pd.Index) -> pd.DataFrame:
@@ -99,7 +145,9 @@ def _gap_row(rows: AuditRows, gaps: list[Gap]) -> dict[str, Any]:
     }
 
 
-def tabulate_targets(rows: AuditRows, targets: list[Target]) -> pd.DataFrame:
+def tabulate_targets(
+    rows: AuditRows, targets: list[Target], subgroups: list[Subgroup]
+) -> pd.DataFrame:
     """Return a row for each target."""
     names, records, keys = [], [], []
     for own in targets:
@@ -112,26 +160,36 @@ def tabulate_targets(rows: AuditRows, targets: list[Target]) -> pd.DataFrame:
             (own.limit, own.value, *own.interval, own.verdict, own.rows_needed)
         )
         label = ALL if own.cell is None else own.cell["label"]
-        groups = [_key(rows, cell, False) for cell in (own.cell, own.other_cell)]
+        groups = [
+            _key(rows, cell, subgroups, with_label=False)
+            for cell in (own.cell, own.other_cell)
+        ]
         keys.append([None if label == ALL else rows.all_labels[label], *groups])
     # As objects, or pandas would turn the label 1 beside None into 1.0.
     where = pd.DataFrame(keys, names, ["label", "group", "other_group"], dtype=object)
     return pd.concat([pd.DataFrame(records, names, _TARGET_FIGURES), where], axis=1)
 
 
-def _key(rows: AuditRows, cell: Data, with_label: bool = True) -> Any:
-    """Return a complete cell's key in its table."""
+def _key(
+    rows: AuditRows,
+    cell: Data,
+    subgroups: Sequence[Subgroup] = (),
+    with_label: bool = True,
+) -> Any:
+    """Return a cell's key in its table. That of a subgroup is its rule."""
     if cell is None:
         return None
     if cell["attribute"] == ALL:
         return "all"
+    if cell["attribute"] == SUBGROUP:
+        return subgroups[cell["group"]].rule
     groups = rows.attributes[cell["attribute"]]
     key = list(groups.names) if len(rows.attributes) > 1 else []
     if rows.control is not None and cell["control"] != ALL:
         key += rows.control.key_tuples[cell["control"]]
     if with_label and cell["label"] != ALL:
         key.append(rows.all_labels[cell["label"]])
-    key += groups.key_tuples[cell["group"]]
+    key += [MISSING if own is None else own for own in groups.key_tuples[cell["group"]]]
     return key[0] if len(key) == 1 else tuple(key)
 
 

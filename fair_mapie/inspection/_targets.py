@@ -9,13 +9,32 @@ import numpy as np
 from fair_mapie._inputs import check_option, check_real
 from fair_mapie._inputs.parameters import find_label, read_caps
 from fair_mapie._typing import Data, Floats
-from fair_mapie.inspection._estimates import ALL, has_partner, select, stratum_of
-from fair_mapie.inspection._gaps import GAP_KINDS, SIZES, WITHOUT_TRUTH, Gap, extremes
+from fair_mapie.inspection._estimates import (
+    ALL,
+    has_partner,
+    select,
+    select_affected,
+    stratum_of,
+)
+from fair_mapie.inspection._gaps import (
+    FIGURES,
+    GAP_KINDS,
+    SIZES,
+    WITHOUT_TRUTH,
+    Gap,
+    extremes,
+)
 from fair_mapie.inspection._means import ALPHA, is_absent, limits
 from fair_mapie.inspection._rows import AuditRows
 
 Verdict: TypeAlias = Literal["missed", "undecided", "met"]
 _MAX_TIMES_THE_ROWS = 10_000
+_LOWER_BOUNDS = ("confidence_level", "min_label_coverage", "min_ratio")
+_BY_LABEL = {
+    "min_label_coverage": "label_coverage",
+    "max_error": "decision_error",
+    "max_miss": "miss_rate",
+}
 _SHARES = [name for name in GAP_KINDS if name not in SIZES]
 
 
@@ -29,7 +48,7 @@ class Target:
     The other fields are its result. `cell` is the estimate that decides the verdict: it
     misses most clearly, or else is most in doubt. For a gap or a ratio, it does so
     against `other_cell`; a ratio that is not missed has its lowest pair. An `obstacle`
-    is why no figure can tell.
+    is why no figure can tell, as a key of the wording's table.
     """
 
     argument: str
@@ -44,30 +63,36 @@ class Target:
     rows_needed: float = np.nan
     cell: Data = None
     other_cell: Data = None
-    obstacle: Literal["no decision", "no pair", "alone", "one label"] | None = None
+    obstacle: str | None = None
 
 
-def read_targets(
-    rows: AuditRows, level: Any, max_gap: Any, max_error: Any, min_ratio: Any
-) -> list[Target]:
+def read_targets(rows: AuditRows, **arguments: Any) -> list[Target]:
     """Check those arguments of `audit`, and return a target for each of the numbers."""
     targets = []
-    if level is not None:
-        check_real(level, "confidence_level", 0, 1)
-        targets.append(Target("confidence_level", "coverage", level))
-    if max_gap is not None:
-        targets += _read_max_gap(max_gap)
-    if max_error is not None:
-        targets += _read_max_error(max_error, rows)
-    if min_ratio is not None:
-        targets += _read_min_ratio(min_ratio, rows)
+    for argument, value in arguments.items():
+        if value is None:
+            continue
+        if argument == "confidence_level":
+            check_real(value, argument, 0, 1)
+            targets.append(Target(argument, "coverage", value))
+        elif argument == "max_gap":
+            targets += _read_max_gap(value)
+        elif argument == "min_ratio":
+            targets += _read_min_ratio(value, rows)
+        elif argument == "max_loss":
+            check_real(value, argument, 0, 1, closed="left")
+            if not rows.changes:
+                raise ValueError("max_loss needs baseline: the sets to compare with.")
+            targets.append(Target(argument, "coverage_change", value))
+        else:
+            targets += _read_by_label(argument, value, rows)
     for target in targets:
         _check_has_truth(target.argument, target.figure, rows)
     return targets
 
 
 def _check_has_truth(argument: str, figure: str, rows: AuditRows) -> None:
-    if figure not in WITHOUT_TRUTH and not rows.has_truth:
+    if figure not in WITHOUT_TRUTH and rows.outcomes.y is None:
         raise ValueError(
             f"{argument} for {figure} can't be checked without the true labels. Pass "
             "y_true, or leave this target out until they are known."
@@ -84,15 +109,22 @@ def _read_max_gap(max_gap: Any) -> list[Target]:
     return [Target("max_gap", name, limit) for name, limit in accepted.items()]
 
 
-def _read_max_error(max_error: Any, rows: AuditRows) -> list[Target]:
-    """Return one cap for all labels, or a cap for each named one, in their order."""
+def _read_by_label(argument: str, value: Any, rows: AuditRows) -> list[Target]:
+    """Return one limit for all labels, or one for each named label, in their order."""
+    figure = _BY_LABEL[argument]
     # Without the true labels, the names of the labels may be unknown too.
-    _check_has_truth("max_error", "decision_error", rows)
-    caps = read_caps(max_error, rows.labels)
-    if not isinstance(max_error, Mapping):
-        return [Target("max_error", "decision_error", max_error)]
-    named = np.flatnonzero(~np.isnan(caps)).tolist()
-    return [Target("max_error", "decision_error", caps[i], label=i) for i in named]
+    _check_has_truth(argument, figure, rows)
+    shares = read_caps(value, rows.labels, argument)
+    named = {ALL: value}
+    if isinstance(value, Mapping):
+        named = {i: shares[i] for i in np.flatnonzero(~np.isnan(shares)).tolist()}
+    targets = []
+    for label, limit in named.items():
+        # As for DecideOrDefer, this cap means that the label is never decided.
+        is_ban = argument == "max_error" and limit == 0
+        own_figure = "decision_rate" if is_ban else figure
+        targets.append(Target(argument, own_figure, limit, label))
+    return targets
 
 
 def _read_min_ratio(min_ratio: Any, rows: AuditRows) -> list[Target]:
@@ -142,18 +174,22 @@ class Checker:
 
     def check(self, target: Target) -> Target:
         """Return one of the targets with its result."""
-        of_decisions = GAP_KINDS[target.figure].quantity != "coverage"
+        if (target.argument, target.figure) == ("max_error", "decision_rate"):
+            return self._check_never_decided(target)
+        needs_all = target.figure not in (*WITHOUT_TRUTH, "decision_error")
+        if needs_all and not self.rows.has_truth:
+            return replace(target, obstacle="missing outcomes")
+        of_decisions = FIGURES[target.figure].quantity != "coverage"
         needs_one = of_decisions and target.argument in ("max_error", "min_ratio")
         # It would hold for a rule that defers everything, which mustn't pass for that.
         if needs_one and not self._applies(target, self.rows.decisions).any():
             return replace(target, obstacle="no decision")
         methods = {
-            "confidence_level": self._check_level,
             "max_gap": self._check_gap,
             "max_error": self._check_cap,
             "min_ratio": self._check_ratio,
         }
-        checked = methods[target.argument](target)
+        checked = methods.get(target.argument, self._check_each)(target)
         if checked.verdict == "missed":
             return checked
 
@@ -163,19 +199,55 @@ class Checker:
         alone = alone_in_stratum(self.estimates)
         if target.argument in ("max_gap", "min_ratio") and len(alone) > 0:
             return replace(target, cell=alone[0], obstacle="alone")
+        if target.figure == "decision_error":
+            known = select(self.estimates, "outcome_rate", by_label=True)
+            known = known[known["is_complete"] & self._applies(target, known["label"])]
+            if np.any(known["value"] == 0):
+                return replace(target, obstacle="no outcome")
         return checked
 
-    def _check_level(self, target: Target) -> Target:
-        """Hold the coverage of all rows and of each group to the level."""
-        cells = self._whole_groups("coverage", target)
+    def _check_never_decided(self, target: Target) -> Target:
+        """Miss the target if a single row gets the decision."""
+        cells = self._whole_groups("decision_rate", target)
+        # That of all rows, which has the most.
+        cell = cells[cells["n_rows"].argmax()]
+        verdict: Verdict = "missed" if cell["value"] > 0 else "met"
+        return replace(target, verdict=verdict, value=cell["value"], cell=cell)
+
+    def _check_each(self, target: Target) -> Target:
+        """Hold each cell's coverage, loss of coverage or misses to the limit."""
+        cells, n_needed = self._cells_to_check(target)
+        if len(cells) == 0:
+            return replace(target, obstacle="no cases")
         alpha = self._alpha(target, len(cells))
-        target = self._judge(
-            target, lambda times: np.min(limits(cells, alpha, times), 1)
-        )
-        low, high = limits(cells, alpha)
-        worst = high.argmin() if target.verdict == "missed" else low.argmin()
+        sign = -1 if target.argument == "max_loss" else 1
+        is_lower_bound = target.argument in _LOWER_BOUNDS
+
+        def limits_with(times: float) -> Floats:
+            return np.sort(sign * np.array(limits(cells, alpha, times)), axis=0)
+
+        extreme = np.min if is_lower_bound else np.max
+        judged = self._judge(target, lambda times: extreme(limits_with(times), axis=1))
+        if judged.verdict != "missed" and len(cells) < n_needed:
+            return replace(target, obstacle="no cases")
+        low, high = limits_with(1)
+        best_case, worst_case = (-high, -low) if is_lower_bound else (low, high)
+        worst = np.argmax(best_case if judged.verdict == "missed" else worst_case)
         cell, interval = cells[worst], (low[worst], high[worst])
-        return replace(target, value=cell["value"], interval=interval, cell=cell)
+        return replace(judged, value=sign * cell["value"], interval=interval, cell=cell)
+
+    def _cells_to_check(self, target: Target) -> tuple[Data, int]:
+        """Return those cells, and how many there are if none lacks a true label."""
+        if target.argument == "max_loss":
+            cells = select_affected(self.estimates, "coverage_change")
+            return cells[cells["is_complete"]], 0
+        cells = self._whole_groups(FIGURES[target.figure].quantity, target)
+        n_labels = len(self.rows.labels) if target.label == ALL else 1
+        if target.argument == "min_label_coverage":
+            return cells[cells["attribute"] == ALL], n_labels
+        if target.argument == "max_miss":
+            return cells, len(self._whole_groups("decision_rate", target))
+        return cells, 0
 
     def _check_cap(self, target: Target) -> Target:
         """Hold the error of each decision, in all rows and in each group, to a cap."""
@@ -261,7 +333,7 @@ class Checker:
 
     def _whole_groups(self, quantity: str, target: Target) -> Data:
         """Return the estimates of all rows and of each group, for a level or a cap."""
-        by_label = GAP_KINDS[target.figure].by_label
+        by_label = FIGURES[target.figure].by_label
         cells = select(self.estimates, quantity, by_label, whole=True)
         is_asked = cells["is_complete"] & self._applies(target, cells["label"])
         # Among rows of one true label, a decision is always right or always wrong.
@@ -308,7 +380,7 @@ def alone_in_stratum(estimates: Data) -> Data:
 
 def _verdict(target: Target, low: float, high: float) -> Verdict:
     limit = target.limit
-    if target.argument in ("confidence_level", "min_ratio"):
+    if target.argument in _LOWER_BOUNDS:
         limit, low, high = -limit, -high, -low
     if low > limit:
         return "missed"

@@ -7,9 +7,10 @@ import numpy as np
 
 from fair_mapie._plotting import printable
 from fair_mapie._typing import Data
-from fair_mapie.inspection._estimates import ALL, OF_DECISIONS
-from fair_mapie.inspection._gaps import GAP_KINDS, SIZES
+from fair_mapie.inspection._estimates import ALL, OF_DECISIONS, SUBGROUP
+from fair_mapie.inspection._gaps import FIGURES, SIZES
 from fair_mapie.inspection._rows import AuditRows
+from fair_mapie.inspection._subgroups import Subgroup
 from fair_mapie.inspection._targets import Target
 
 TITLES = {
@@ -21,6 +22,8 @@ TITLES = {
     "label_set_size": "set size by true label",
     "decision_rate": "the rate of each decision",
     "decision_error": "the error of each decision",
+    "miss_rate": "the share of each true label's cases that get another decision",
+    "coverage_change": "coverage",
 }
 _STATEMENTS = {
     "coverage": "the set holds the true label {value} of the time",
@@ -30,10 +33,15 @@ _STATEMENTS = {
     "singleton_error": "a one-label set is wrong {value} of the time",
     "decision_rate": "the decision is {label} {value} of the time",
     "decision_error": "the decision {label} is wrong {value} of the time",
+    "miss_rate": "another decision is made {value} of the time",
+    "coverage_change": "coverage changes by {value}",
 }
 _DEMANDS = {
     "confidence_level": "{title} should be at least {percent:g}% in every group",
     "max_error": "{title} should be at most {percent:g}% in every group",
+    "max_miss": "{title} should be at most {percent:g}% in every group",
+    "min_label_coverage": "{title} should be at least {percent:g}%",
+    "max_loss": "no group, label or subgroup should lose over {gap} of {title}",
     "min_ratio": "{title} should be at least {limit:g} times the highest group's",
     "max_gap": "the gap in {title} should be at most {gap}",
 }
@@ -42,6 +50,9 @@ _OBSTACLES = {
     "no pair": "no two groups can be compared",
     "alone": "no other group has cases like those of {group}",
     "one label": "an attribute is recorded for one true label only",
+    "no cases": "a true label has no cases, in all rows or in a group",
+    "missing outcomes": "it needs every row's outcome, and some are missing",
+    "no outcome": "a group gets a decision of which no outcome is known",
 }
 
 
@@ -50,6 +61,7 @@ class Wording:
     """Words the estimates of one audit. A `cell` is a record of the long frame."""
 
     rows: AuditRows
+    subgroups: list[Subgroup]
 
     def finding(self, name: str, cell: Data, other: Data, at_least: float) -> str:
         """State a gap of one kind, with its lower limit."""
@@ -66,9 +78,15 @@ class Wording:
         if target.label != ALL:
             label = quote(self.rows.labels[target.label])
             title = title.replace("each decision", f"the decision {label}")
+            title = title.replace("each true label's cases", f"the cases of {label}")
             title = title.replace("by true label", f"of {label}")
         elif target.exempt:
             title += ", for the other labels,"
+        if (target.argument, target.figure) == ("max_error", "decision_rate"):
+            return (
+                f"Target {target.verdict}: {title} should be 0, as its cap on errors "
+                f"is. It is {target.value:.2%}, or {target.cell['n_rows']:,} rows."
+            )
         limit, percent = target.limit, 100 * target.limit
         gap = f"{limit:g} labels" if target.figure in SIZES else f"{percent:g} points"
         template = _DEMANDS[target.argument]
@@ -94,23 +112,29 @@ class Wording:
             limits = f"the lowest ratio is {low:.2f} to {high:.2f}"
         elif target.figure in SIZES:
             limits = f"the largest gap is {low:.2f} to {high:.2f} labels"
+        elif target.argument == "max_loss":
+            limits = f"{-100 * high:+.1f} to {-100 * low:+.1f}"
         elif target.argument == "max_gap":
             limits = f"the largest gap is {100 * low:.1f} to {100 * high:.1f} points"
         return f"{lead}: {self._compare(target.figure, cell, other, limits)}"
 
     def _compare(self, name: str, cell: Data, other: Data, limits: str) -> str:
         """Fill in the template, which ends this method."""
-        quantity = GAP_KINDS[name].quantity
+        quantity = FIGURES[name].quantity
         conditions = []
         if cell["control"] != ALL:
             conditions.append(_name_key(self.rows.control, cell["control"], True))
         # A decided label is no condition on the cases: the statement itself names it.
         if cell["label"] != ALL and quantity not in OF_DECISIONS:
             conditions.append(f"the true label {self._label(cell)}")
+        if quantity == "decision_error" and self.rows.has_outcome is not None:
+            conditions.append("an outcome")
         among = f"among cases with {join(conditions)}, " if conditions else ""
 
         who = f" for {self._name_group(cell)}"
-        if other is not None and cell["attribute"] == ALL:
+        if other is None and cell["attribute"] == ALL and among:
+            who = ""
+        elif other is not None and cell["attribute"] == ALL:
             who = f", against {self._value(name, other)} for all labels together"
         elif other is not None:
             who += f", against {self._value(name, other)} for {self._name_group(other)}"
@@ -123,6 +147,8 @@ class Wording:
         return name in SIZES and self.rows.decides_or_defers
 
     def _value(self, name: str, cell: Data) -> str:
+        if name == "coverage_change":
+            return f"{100 * cell['value']:+.1f} points"
         if self._defers(name):
             return f"{(cell['value'] - 1) / (self.rows.outcomes.n_labels - 1):.1%}"
         return f"{cell['value']:.2f}" if name in SIZES else f"{cell['value']:.1%}"
@@ -143,8 +169,16 @@ class Wording:
         """Name a cell's group, with its column if that could be one of several."""
         if cell["attribute"] == ALL:
             return "all rows"
+        if cell["attribute"] == SUBGROUP:
+            return f"the subgroup where {self.subgroups[cell['group']].rule}"
         groups = self.rows.attributes[cell["attribute"]]
         return _name_key(groups, cell["group"], len(self.rows.attributes) > 1)
+
+    def name_affected(self, cell: Data) -> str:
+        """Name a group, a true label or a subgroup."""
+        if cell["label"] != ALL:
+            return f"the true label {self._label(cell)}"
+        return self._name_group(cell)
 
     def name_in_stratum(self, cell: Data) -> str:
         """Name a cell's group, and its control features if there are any."""

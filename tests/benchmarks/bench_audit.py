@@ -1,15 +1,20 @@
 """How often the audit's intervals hold, raise a false alarm, and find a gap.
 
 Also how often the verdict on a cap or a ratio is wrong, and how intervals fare with
-weights and with a survey's clusters.
+weights and with a survey's clusters. Then the intervals of changes, and the search for
+subgroups: its power, its false findings and its time.
 
 Run with ``python -m tests.benchmarks.bench_audit``.
 """
 
+import time
 from itertools import product
 
+import numpy as np
 import pandas as pd
 
+from fair_mapie.inspection import audit
+from tests.inspection import who_pays
 from tests.inspection.simulation import Population
 from tests.inspection.survey import Clusters, Survey
 
@@ -84,6 +89,56 @@ def clusters():
         yield {**vars(design), **design.simulate(N_RUNS).mean()}
 
 
+def changes():
+    shares = [(0.005, 0), (0.03, 0.01), (0.2, 0.2)]
+    designs = [(1, 0), (5, 0), (1, 1)]
+    for n_rows, own, design in product([200, 2500], shares, designs):
+        rng = np.random.default_rng(0)
+        settings = [n_rows, *own, *design]
+        runs = [who_pays.changes_hold(rng, *settings) for _ in range(N_RUNS // 2)]
+        names = ["rows", "lost", "gained", "rows a person", "spread"]
+        yield dict(zip(names, settings, strict=True)) | dict(pd.concat(runs).mean())
+
+
+def planted_subgroup():
+    for pair, n_columns in product([False, True], [10, 30]):
+        rng = np.random.default_rng(1)
+        design = {"pair": pair, "n_columns": n_columns}
+        runs = [who_pays.finds_planted(rng, **design) for _ in range(N_RUNS // 2)]
+        yield {**design, **pd.DataFrame(runs).mean()}
+
+
+def false_subgroups():
+    designs = [{}, {"repeats": 5}, {"spread": 1}]
+    for design, with_baseline in product(designs, [False, True]):
+        rng = np.random.default_rng(0)
+        runs = [
+            who_pays.finds_falsely(rng, with_baseline, **design) for _ in range(N_RUNS)
+        ]
+        yield {"design": design, "baseline": with_baseline, "found": np.mean(runs)}
+
+
+def search_time():
+    arguments, _ = who_pays.planted(np.random.default_rng(0), 1_000_000, 30)
+    arguments["sample_weight"] = None
+    features = arguments.pop("features")
+    texts = features.columns[1::3]
+    tables = {
+        "none": None,
+        "10 of 30 are text": features,
+        "10 of 30 are categories": features.astype(dict.fromkeys(texts, "category")),
+    }
+    for name, table in tables.items():
+        seconds = []
+        for _ in range(3):
+            start = time.process_time()
+            audit(**arguments, features=table)
+            seconds.append(time.process_time() - start)
+        yield {"features": name, "seconds": min(seconds)}
+
+
 if __name__ == "__main__":
-    for rows in (power(), validity(), verdicts(), surveys(), clusters()):
+    of_gaps = power(), validity(), verdicts(), surveys(), clusters()
+    of_changes = changes(), planted_subgroup(), false_subgroups(), search_time()
+    for rows in (*of_gaps, *of_changes):
         print(pd.DataFrame(rows).to_string(index=False), flush=True)
