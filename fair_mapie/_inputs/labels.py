@@ -28,7 +28,11 @@ def check_classes(classes: Data, name: str) -> list[Any]:
 
 
 def read_labels(
-    y: Data, name: str, known: Sequence[Any] = (), is_needed: Bools | bool = True
+    y: Data,
+    name: str,
+    known: Sequence[Any] = (),
+    is_needed: Bools | bool = True,
+    advice: str = "Drop those rows, or fill them.",
 ) -> tuple[Ints, list[Any]]:
     """Return each row's code, and the sorted labels that the codes index.
 
@@ -44,8 +48,8 @@ def read_labels(
         codes, found = columns.drop_values(codes, found, missing)
     if codes.min(initial=0) < 0 and (n_missing := np.sum(is_needed & (codes < 0))):
         raise ValueError(
-            f"{name} has {n_missing} missing value(s). Drop those rows, or fill "
-            f"them.{describe_missing_texts(missing)}"
+            f"{name} has {n_missing} missing value(s). {advice}"
+            f"{describe_missing_texts(missing)}"
         )
     return codes, found
 

@@ -23,6 +23,10 @@ _PARSE_TEXT = (
     "A CSV file keeps a set as text. Parse each row, as with "
     "`.map(ast.literal_eval)`, and pass labels=estimator.classes_."
 )
+_AUDIT_ALL = (
+    "The rows with an outcome may be unlike the rest, as approved loans are, and would "
+    "give a biased figure. Pass all rows to `audit`, which tells what is known."
+)
 _SPLIT_TEXT = f"y_pred holds single characters, as `set` makes from text. {_PARSE_TEXT}"
 
 
@@ -161,17 +165,13 @@ def read_truth_and_sets(
     if (n_rows := count_rows(y_true)) != len(mask):
         raise ValueError(f"y_true has {n_rows} rows, but y_pred has {len(mask)}.")
     kept = y_true if rows is None else containers.take_rows(y_true, rows)
-    codes, found = read_labels(kept, "y_true", known or [], is_needed=False)
-    if n_missing := np.count_nonzero(codes < 0):
-        if not allow_missing:
-            raise ValueError(
-                f"y_true has {n_missing} missing value(s), such as NaN, blank text or "
-                "'?'. The rows with an outcome may be unlike the rest, as approved "
-                "loans are, and would give a biased figure. Pass all rows to `audit`."
-            )
-        # To make room for NaN, most libraries turn integers into floats.
-        if all(isinstance(label, float) and label.is_integer() for label in found):
-            found = [int(label) for label in found]
+    codes, found = read_labels(
+        kept, "y_true", known or [], not allow_missing, _AUDIT_ALL
+    )
+    # To make room for NaN, most libraries turn integers into floats.
+    are_whole = all(isinstance(label, float) and label.is_integer() for label in found)
+    if are_whole and codes.min(initial=0) < 0:
+        found = [int(label) for label in found]
 
     has_records = containers.is_record(containers.first_value(y_pred))
     has_header = has_records or containers.column_names(y_pred) is not None

@@ -232,8 +232,9 @@ def _estimate(
 def estimate_sets(rows: AuditRows, by_label: bool = False) -> Data:
     """Return only the part of the frame that one table, by group or label, shows."""
     blocks: list[Columns] = []
+    quantities = OF_LABELS if by_label else OF_SETS
     for attribute in range(len(rows.attributes)):
-        blocks += Breakdown.of(rows, attribute, by_label).estimate_sets(OF_SETS)
+        blocks += Breakdown.of(rows, attribute, by_label).estimate_sets(quantities)
     return as_records(blocks)
 
 

@@ -53,8 +53,8 @@ def test_blank_outcomes_are_missing(fit, container, blank):
         with pytest.raises(ValueError, match="has 120 missing") as error:
             call()
         assert f"here {blank!r}" in str(error.value)
-    with pytest.raises(ValueError, match="has 120 missing"):
-        audit(y, MASK, sensitive_features=CODES, labels=CLASSES)
+    result = audit(y, MASK, sensitive_features=CODES, labels=CLASSES)
+    assert "The outcome is known for 80.0% of all cases" in " ".join(result.reading)
 
 
 @pytest.mark.parametrize("signs", [["+", "-", "="], ["$", "$$", "$$$"]], ids=str)
