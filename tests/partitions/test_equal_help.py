@@ -424,7 +424,10 @@ def test_a_score_of_minus_infinity_is_in_every_set(form, n_classes):
     )
     proba, y, groups = proba[4000:], y[4000:], groups[4000:]
     masks = clf.predict_mask(proba, sensitive_features=groups)
-    is_forced = np.isneginf(WithFloor(0.02).score_labels(proba))
+    scores = WithFloor(0.02).score_labels(proba)
+    is_forced = np.isneginf(scores)
+    z = clf.partition_.transform_.apply(scores, proba, np.zeros(4000, dtype=int))
+    assert_array_equal(np.isneginf(z), is_forced)
     assert_array_equal(masks[..., 0], is_forced)
     assert masks[is_forced].all()
     assert covered(masks[..., 1], y).mean() > 0.9 - 4 * np.sqrt(0.09 / 800)
