@@ -14,7 +14,8 @@ from fair_mapie._typing import Data
 from fair_mapie.inspection import _tables as tables
 from fair_mapie.inspection._estimates import estimate_all
 from fair_mapie.inspection._gaps import find_gaps
-from fair_mapie.inspection._page import Record, as_page, record_audit
+from fair_mapie.inspection._method import Record
+from fair_mapie.inspection._page import as_page, record_audit
 from fair_mapie.inspection._reading import Reader
 from fair_mapie.inspection._rendering import as_fragment, as_text, main_tables
 from fair_mapie.inspection._rows import AuditRows
@@ -167,27 +168,32 @@ class Audit:
 
         It opens with the verdict and the targets, and says what was audited and when.
         The findings, plots and tables follow. Of many groups or labels, it shows those
-        that fare worst.
+        that fare worst. Where every set is one label or all, it speaks of decisions and
+        referrals, and any cut-offs and a plot of each group's decisions come first. To
+        name the decisions, see :func:`~fair_mapie.metrics.decisions_to_sets`.
 
         Parameters
         ----------
         path : str or path
             The file to write. The plots need the ``plot`` extra.
         title : str, default=None
-            The heading, as plain text. None gives "Audit of prediction sets".
+            The heading, as plain text. None gives "Audit of prediction sets", or "Audit
+            of decisions".
         estimator : estimator, default=None
             The fitted estimator that made the sets, in any form that
             :func:`~fair_mapie.predict_mask` takes. The page then records its model,
-            method, guarantee and thresholds.
+            method, guarantee and thresholds. It is refused if the sets have other
+            labels, or a decision or a size that it is known never to give. No rows are
+            kept to check more.
         """
         page = as_page(self, self._record, title, estimator)
         Path(path).write_text(page, encoding="utf-8")
 
     def __repr__(self) -> str:
-        return as_text(self.reading, main_tables(self))
+        return as_text(self.reading, main_tables(self, self._record))
 
     def _repr_html_(self) -> str:
-        return as_fragment(self.reading, main_tables(self))
+        return as_fragment(self.reading, main_tables(self, self._record))
 
 
 def audit(
@@ -304,8 +310,8 @@ def audit(
     >>> result.passed
     False
     >>> print(result.reading[1])
-    Among cases with the true label "yes", the set holds the true label 0.0% of the time
-    for "F", against 100.0% for "M" (a gap of at least ... points, allowing for chance).
+    Among cases with the true label "yes", the case is decided rightly or referred 0.0%
+    of the time for "F", against 100.0% for "M" (a gap of at least ... points, ...).
     """
     rows = AuditRows.read(
         y_true,

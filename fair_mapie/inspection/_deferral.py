@@ -1,4 +1,6 @@
-"""What each threshold on the top label's probability would decide, and get wrong."""
+"""What each threshold on a label's probability would decide, and get wrong."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from fair_mapie._inputs import (
     read_probabilities,
     row_blocks,
 )
+from fair_mapie._inputs.people import take
 from fair_mapie._inputs.weights import read_weights
 from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.inspection._estimates import Breakdown, as_records
@@ -50,17 +53,25 @@ def deferral_curves(
     )
     if sample_weight is not None:
         confidences = confidences[read_weights(sample_weight, len(confidences)) > 0]
+    n_copies = confidences.shape[1]
+    if n_copies == 2:
+        rows = _with_the_other_decision(rows)
+    confidences = confidences.T.ravel()
     thresholds, steps = _find_steps(confidences, rows.decisions, len(rows.labels))
 
     parts = [_curves(rows, i, thresholds, steps) for i in range(len(rows.attributes))]
     keys, tables = zip(*parts, strict=True)
     index = index_of(rows, np.concatenate(keys), DECISION_LEVEL)
     table = pd.concat(tables).set_axis(index.repeat(_N_THRESHOLDS))
+    table["decision_rate"] *= n_copies
     return table[table["threshold"].notna() & (table["count"] > 0)]
 
 
 def _read_top_labels(proba: Data, labels: Data) -> tuple[Data, Floats]:
-    """Return each row's top label as a set, under proba's header, and its chance."""
+    """Return each row's top label as a set, under proba's header, and its chance.
+
+    Of two labels either can be decided, so the other's chance is a second column.
+    """
     array = as_array(proba, "proba", mixed=False)
     if array.ndim != 2 or array.shape[1] < 2:
         raise ValueError(
@@ -73,14 +84,29 @@ def _read_top_labels(proba: Data, labels: Data) -> tuple[Data, Floats]:
     array = read_probabilities(array, n_labels)
 
     mask = np.empty(array.shape, dtype=bool)
-    confidences = np.empty(len(array))
+    confidences = np.empty((len(array), 2 if n_labels == 2 else 1))
     # The blocks are checked as they are read.
     for rows, block in row_blocks(array):
         mask[rows] = block.argmax(axis=1, keepdims=True) == np.arange(n_labels)
-        confidences[rows] = block.max(axis=1)
+        confidences[rows, 0] = block.max(axis=1)
+        if n_labels == 2:
+            confidences[rows, 1] = block.min(axis=1)
     header = column_names(proba)
     top_sets = mask if header is None else pd.DataFrame(mask, columns=header)
     return top_sets, confidences
+
+
+def _with_the_other_decision(rows: AuditRows) -> AuditRows:
+    """Append a copy of each row, whose set is the other of the two labels."""
+    twice = np.tile(np.arange(rows.n_rows), 2)
+    mask = np.concatenate([rows.outcomes.mask, ~rows.outcomes.mask])
+    return replace(
+        rows,
+        outcomes=replace(rows.outcomes, y=take(rows.outcomes.y, twice), mask=mask),
+        attributes=[groups.take(twice) for groups in rows.attributes],
+        weights=take(rows.weights, twice),
+        has_outcome=take(rows.has_outcome, twice),
+    )
 
 
 def _find_steps(

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fair_mapie._cutoffs.table import Cutoffs
 from fair_mapie._estimators.mixin import get_predictor
 from fair_mapie._inputs import preview, to_list
 from fair_mapie._plotting import printable
+from fair_mapie.inspection._wording import join, quote
 from fair_mapie.model_selection._pipelines import unwrap
 from fair_mapie.partitions import DecideOrDefer
 
@@ -17,29 +19,44 @@ _ON_COVERAGE = (
     "those that set the thresholds."
 )
 _ON_CAPS = (
-    "A case gets its most probable label if that probability reaches the threshold, "
-    "and otherwise goes to a person. In the table, count is the number of calibration "
-    "cases with that most probable label, and bound the highest error that the wrong "
-    "ones among the decided leave plausible. The guarantee is for new cases like those."
+    "Each group has its own, in the table of thresholds. A label is decided if its "
+    "probability is above the threshold and, of over two labels, the highest. The "
+    "counts are of calibration cases, and bound is the highest error that the wrong "
+    "ones among the decided leave plausible."
 )
 
 
+class Record(NamedTuple):
+    """What a filed page needs beside an audit's frames. It keeps no rows.
+
+    `labels` are only positions if they aren't named. `decisions` and `referral` are the
+    user's words for them, and `decided` the labels that some row gets alone.
+    """
+
+    scope: dict[str, str]
+    labels: list[Any]
+    labels_are_named: bool
+    are_decisions: bool
+    decisions: list[Any]
+    referral: str
+    decided: list[Any]
+    largest_size: int
+
+
 class Method(NamedTuple):
-    """Facts under their headings, and the partition's own table as text."""
+    """Facts under their headings, those of any policy, and the thresholds as text."""
 
     facts: dict[str, str]
-    note: str
+    policy: dict[str, str]
     thresholds: pd.DataFrame
 
 
-def describe_method(estimator: Any, labels: list[Any], are_named: bool) -> Method:
-    """Read the model, the method, the guarantee and the thresholds.
-
-    `labels` are those of the audited sets, or only positions if they aren't named.
-    """
+def describe_method(estimator: Any, record: Record) -> Method:
+    """Read the model, the method, the guarantee and the thresholds."""
     steps, classifier, _ = unwrap(estimator)
     predictor = get_predictor(classifier)
-    _check_same_labels(to_list(predictor.models.classes), labels, are_named)
+    classes = to_list(predictor.models.classes)
+    _check_same_labels(classes, record.labels, record.labels_are_named)
 
     models = predictor.models.members
     facts = {}
@@ -54,20 +71,63 @@ def describe_method(estimator: Any, labels: list[Any], are_named: bool) -> Metho
     # The settings of the fit, and not those that the estimator may have got since.
     settings = predictor.settings
     facts["Method"] = _one_line(settings.partition)
-    table = _in_order_of_labels(classifier.partition_.to_frame(), labels)
-    if isinstance(settings.partition, DecideOrDefer):
-        # It reads no score, and its table has the caps.
-        note = _ON_CAPS
-        thresholds = table["threshold"].astype(object)
-        table["threshold"] = thresholds.mask(thresholds == np.inf, "never decided")
-    else:
-        note = _ON_COVERAGE
-        facts["Conformity score"] = _one_line(settings.score)
-        facts["Confidence level"] = ", ".join(f"{v:g}" for v in settings.levels)
     reads = "Yes" if predictor.reads_groups else "No"
     facts["The method reads a case's group"] = reads
-    facts["Guarantee"] = classifier.partition_.guarantee_
-    return Method(facts, note, _as_text(table))
+    guarantee = classifier.partition_.guarantee_
+    table = _in_order_of_labels(classifier.partition_.to_frame(), record.labels)
+    if isinstance(settings.partition, DecideOrDefer):
+        # It reads no score, and its table has the caps.
+        policy, table = _describe_policy(table, classes, record)
+        return Method(facts, policy | {"Guarantee": guarantee}, _as_text(table))
+
+    _check_full_sets(classifier, record)
+    facts["Conformity score"] = _one_line(settings.score)
+    facts["Confidence level"] = ", ".join(f"{v:g}" for v in settings.levels)
+    floors = zip(classes, classifier.partition_.floor_thresholds_, strict=True)
+    if scores := [f"{quote(k)} {_spell(v)}" for k, v in floors if v > -np.inf]:
+        facts["Floors for labels"] = (
+            f"For a coverage of {settings.min_label_coverage}, a label is also in the "
+            f"set if its score is at most its own threshold: {join(scores)}."
+        )
+    facts |= {"Guarantee": guarantee, "Its meaning": _ON_COVERAGE}
+    return Method(facts, {}, _as_text(table))
+
+
+def _describe_policy(
+    table: pd.DataFrame, classes: list[Any], record: Record
+) -> tuple[dict[str, str], pd.DataFrame]:
+    """Return a line for each label's cut-off or, if the groups' differ, their table."""
+    if not record.are_decisions:
+        raise ValueError(
+            "estimator gives one label or all, but some of the audited sets are "
+            "neither. Pass the estimator that made the sets."
+        )
+    # As text, like a frame's header.
+    names = list(map(str, record.labels if record.labels_are_named else classes))
+    words = dict(zip(names, record.decisions, strict=True))
+    lines = {}
+    for name, label in zip(names, record.labels, strict=True):
+        thresholds = table["threshold"][table["label"].map(str) == name]
+        rule = (
+            f"If the probability of {quote(name)} is above {_spell(thresholds.min())}"
+        )
+        if (thresholds == np.inf).all():
+            rule = "Never"
+        if rule == "Never" and label in record.decided:
+            raise ValueError(
+                f"estimator never decides {name!r}, but some of the audited sets do. "
+                "Pass the estimator that made the sets."
+            )
+        lines[f"Decision {quote(words[name])}"] = rule
+
+    if table.groupby("label")["threshold"].nunique().max() > 1:
+        thresholds = table["threshold"].astype(object)
+        table["threshold"] = thresholds.mask(thresholds == np.inf, "never decided")
+        return {"Cut-offs": _ON_CAPS}, table
+    where = "The cut-offs are the same in every group"
+    if len(classes) > 2:
+        where += ", and only a case's most probable label can be decided"
+    return lines | {"Otherwise": f"A person decides. {where}."}, table[:0]
 
 
 def _in_order_of_labels(table: pd.DataFrame, labels: list[Any]) -> pd.DataFrame:
@@ -104,6 +164,22 @@ def _check_same_labels(classes: list[Any], labels: list[Any], are_named: bool) -
         raise ValueError(
             f"estimator has the labels {preview(classes)}, but the audited sets have "
             f"{preview(labels)}. Pass the estimator that made the sets."
+        )
+
+
+def _check_full_sets(classifier: Any, record: Record) -> None:
+    """Refuse cut-offs that add up to over 1, if some set holds every label."""
+    try:
+        cutoffs = Cutoffs.from_estimator(classifier)
+    except ValueError:  # The rule is no table of cut-offs.
+        return
+    # Probabilities that were saved with few digits may add up to a little more.
+    is_possible = min(map(sum, cutoffs.cutoffs)) <= 1 + 0.01 * len(cutoffs.labels)
+    is_possible |= cutoffs.unseen_groups == "full_set"
+    if record.largest_size == len(cutoffs.labels) and not is_possible:
+        raise ValueError(
+            "estimator never gives a set of every label, but the audited sets have "
+            "some. Pass the estimator that made the sets."
         )
 
 

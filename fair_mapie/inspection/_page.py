@@ -8,14 +8,15 @@ from html import escape
 from importlib import import_module, resources
 from io import BytesIO
 from string import Template
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fair_mapie._plotting import COLORS, printable
-from fair_mapie.inspection._method import describe_method
+from fair_mapie.inspection._method import Record, describe_method
 from fair_mapie.inspection._plots.changes import ChangeDisplay
+from fair_mapie.inspection._plots.decisions import plot_decisions
 from fair_mapie.inspection._plots.tables import GroupMetricsDisplay, LabelMetricsDisplay
 from fair_mapie.inspection._reading import describe_rows
 from fair_mapie.inspection._rendering import (
@@ -26,7 +27,7 @@ from fair_mapie.inspection._rendering import (
     worst_rows,
 )
 from fair_mapie.inspection._rows import AuditRows
-from fair_mapie.inspection._tables import LABEL_LEVEL, labels_and_groups
+from fair_mapie.inspection._tables import DECISION_LEVEL, LABEL_LEVEL, labels_and_groups
 from fair_mapie.inspection._wording import column_names, join, quote
 
 _MAX_NAMED_LABELS = 30
@@ -36,14 +37,14 @@ _CONCLUSIONS = {
     "undecided": "Verdict: not passed, as a target is undecided.",
     "met": "Verdict: passed, as all targets are met.",
 }
-
-
-class Record(NamedTuple):
-    """What a filed page needs beside an audit's frames. It keeps no rows."""
-
-    scope: dict[str, str]
-    labels: list[Any]
-    labels_are_named: bool
+_ON_SETS = (
+    "Each case gets a set of labels. A set of just one label is a decision. Coverage "
+    "is how often the set holds the true label."
+)
+_ON_DECISIONS = (
+    "Each case is decided for one label, or referred to a person. A decision is wrong "
+    "if the true label is another. Coverage is the share decided rightly or referred."
+)
 
 
 def record_audit(rows: AuditRows, overall: pd.Series) -> Record:
@@ -67,16 +68,26 @@ def record_audit(rows: AuditRows, overall: pd.Series) -> Record:
         scope["Compared within"] = join(column_names(rows.control))
     version = import_module("fair_mapie").__version__
     scope["Made"] = f"{date.today()}, with fair_mapie {version}"
-    return Record(scope, rows.labels, rows.outcomes.labels is not None)
+    return Record(
+        scope=scope,
+        labels=rows.labels,
+        labels_are_named=rows.outcomes.labels is not None,
+        are_decisions=rows.decides_or_defers,
+        decisions=rows.decision_names,
+        referral=rows.attrs.get("deferred") or "referred",
+        largest_size=int(rows.outcomes.sizes.max()),
+        decided=[rows.labels[label] for label in np.unique(rows.decisions)],
+    )
 
 
 def as_page(audit: Any, record: Record, title: str | None, estimator: Any) -> str:
     """Return the whole page of an `Audit`."""
     if not isinstance(title, str | None):
         raise TypeError(f"title must be a text or None; got {title!r}.")
+    subject = "decisions" if record.are_decisions else "prediction sets"
     # Word by word, since `printable` cuts the end of a long text.
-    words = map(printable, (title or "Audit of prediction sets").split())
-    method, appendix = _html_method(estimator, record)
+    words = map(printable, (title or f"Audit of {subject}").split())
+    policy, method, appendix = _html_method(estimator, record)
     verdicts = [line for line in audit.reading if line.startswith("Target ")]
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return Template(template).substitute(
@@ -84,26 +95,44 @@ def as_page(audit: Any, record: Record, title: str | None, estimator: Any) -> st
         verdict=audit.verdict or "",
         conclusion=_CONCLUSIONS[audit.verdict],
         targets=html_list(verdicts),
+        policy=policy,
+        decisions=_html_decisions(audit, record) if record.are_decisions else "",
         scope=_html_facts(record.scope),
+        terms=_ON_DECISIONS if record.are_decisions else _ON_SETS,
         findings=html_list([line for line in audit.reading if line not in verdicts]),
         method=method,
-        figures="".join(_html_image(*figure) for figure in _figures(audit)),
-        tables=html_tables(main_tables(audit)),
+        figures="".join(_html_image(*figure) for figure in _figures(audit, record)),
+        tables=html_tables(main_tables(audit, record)),
         appendix=appendix,
     )
 
 
-def _html_method(estimator: Any, record: Record) -> tuple[str, str]:
-    """Return the section on the estimator, and what of it goes to the page's end."""
+def _html_method(estimator: Any, record: Record) -> tuple[str, str, str]:
+    """Return what is said of the estimator at the top, in its section, and last."""
     if estimator is None:
-        return "", ""
-    facts, note, thresholds = describe_method(
-        estimator, record.labels, record.labels_are_named
-    )
-    section = f"<h2>How the sets are made</h2>{_html_facts(facts)}<p>{note}</p>"
-    table = html_tables({"Thresholds": thresholds})
+        return "", "", ""
+    facts, policy, thresholds = describe_method(estimator, record)
+    table = "" if thresholds.empty else html_tables({"Thresholds": thresholds})
     # A record needs every threshold, but pages of them would bury the figures.
-    return (section, table) if len(thresholds) > MAX_ROWS else (section + table, "")
+    table, appendix = ("", table) if len(thresholds) > MAX_ROWS else (table, "")
+    method = f"<h2>The method</h2>{_html_facts(facts)}"
+    if policy:
+        return f"<h2>The policy</h2>{_html_facts(policy)}{table}", method, appendix
+    return "", method + table, appendix
+
+
+def _html_decisions(audit: Any, record: Record) -> str:
+    """Return the plot of each group's decisions and referrals."""
+    index = audit.by_decision.index
+    labels = index.codes[index.names.index(DECISION_LEVEL)]
+    # Each label's rows are in the order of the table by group.
+    rates = audit.by_decision["decision_rate"].to_numpy()[labels.argsort(kind="stable")]
+    rates = pd.DataFrame(
+        rates.reshape(len(record.labels), -1).T, audit.by_group.index, record.decisions
+    )
+    shown, note = worst_rows(audit.by_group)
+    figure = plot_decisions(rates[rates.index.isin(shown.index)], record.referral)
+    return _html_image(f"Each group's decisions{note}", figure)
 
 
 def _html_facts(facts: dict[str, str]) -> str:
@@ -111,7 +140,7 @@ def _html_facts(facts: dict[str, str]) -> str:
     return f"<dl>{''.join(items)}</dl>"
 
 
-def _figures(audit: Any) -> Iterator[tuple[str, Any]]:
+def _figures(audit: Any, record: Record) -> Iterator[tuple[str, Any]]:
     """Yield each title and figure. One is drawn only when the last is done with."""
     level = audit.targets["target"].get("confidence_level")
     if audit.by_label is None:
@@ -119,6 +148,9 @@ def _figures(audit: Any) -> Iterator[tuple[str, Any]]:
     elif audit.changes is not None:
         changes = ChangeDisplay(audit.changes).plot(confidence_level=level)
         yield "Who gains and who loses", changes.figure_
+    # Unless it is a target, coverage adds nothing to the decisions' rates and errors.
+    if record.are_decisions and level is None:
+        return
     shown, note = worst_rows(audit.by_group)
     by_group = GroupMetricsDisplay(shown).plot(confidence_level=level)
     yield f"Each group{note}", by_group.figure_

@@ -124,7 +124,7 @@ class Reader:
         cells = cells[(cells["attribute"] == ALL) & (cells["n_rows"] > 0)]
         parts = [f"{share:.1%} of all cases"]
         for cell in cells:
-            decision = quote(self.rows.labels[cell["label"]])
+            decision = self.wording.decision(cell["label"])
             parts.append(f"{cell['value']:.1%} of the decisions {decision}")
         yield (
             f"The outcome is known for {join(parts, _MAX_NAMED)}. Errors are among "
@@ -207,6 +207,9 @@ class Reader:
 
     def _summary(self) -> str:
         overall = self.overall
+        if self.rows.decides_or_defers:
+            share = overall["full_set_rate"]
+            return f"Of all {describe_rows(overall)}, {share:.1%} are referred."
         parts = [f"a set holds {overall['mean_set_size']:.2f} labels on average"]
         if self.rows.has_truth:
             parts.append(f"the true label {overall['coverage']:.1%} of the time")
@@ -247,7 +250,8 @@ class Reader:
             _, _, (bound, _, _) = extremes(own)
             title = TITLES[name]
             if self.rows.decides_or_defers:
-                title = title.replace("set size", "the share deferred")
+                title = title.replace("set size", "referrals")
+                title = title.replace("one-label sets", "decisions")
             if self._as_share(name, bound) < UNINFORMATIVE:
                 bounds.append(f"{self.wording.amount(name, bound)} in {title}")
             else:

@@ -29,6 +29,8 @@ _FIGURES = {
     "singleton_error": "of which wrong",
     "empty_set_rate": "empty",
     "full_set_rate": "full",
+    "referral_rate": "referred",
+    "error_rate": "decisions wrong",
 }
 # A long table is cut by the first of these that it has. The sign puts the worst first.
 _WORST_BY = {
@@ -42,22 +44,31 @@ _WORST_BY = {
 }
 
 
-def main_tables(audit: Any) -> TextTables:
+def main_tables(audit: Any, record: Any) -> TextTables:
     """Return the tables that go with an `Audit`'s reading wherever it is shown."""
     tables = {}
     if audit.changes is not None:
         for kind, own in audit.changes.groupby("kind", sort=False):
             tables[f"Against the baseline, by {kind}"] = own.rename_axis(kind)
     tables["By group"] = audit.by_group
+    if record.are_decisions:
+        # The other figures only restate these two.
+        names = {"full_set_rate": "referral_rate", "singleton_error": "error_rate"}
+        table = audit.by_group.drop(columns=["mean_set_size", "singleton_rate"])
+        tables["By group"] = table.rename(columns=names)
     n_sets = audit.size_counts.sum().to_numpy()
     # Where no set is a short list, the sets are decisions.
     if not n_sets[2:-1].any():
         # By position, since a user's column may have the same name.
         level = audit.by_decision.index.names.index(DECISION_LEVEL)
         counts = audit.by_decision["count"].groupby(level=level, sort=False)
-        tables["By decision and group"] = audit.by_decision[counts.transform("sum") > 0]
+        table = audit.by_decision[counts.transform("sum") > 0]
+        words = dict(zip(record.labels, record.decisions, strict=True))
+        tables["By decision and group"] = table.rename(index=words, level=level)
     gaps = audit.gaps if audit.gaps_by_attribute is None else audit.gaps_by_attribute
-    tables["Gaps that chance can't explain"] = gaps[gaps["ci_low"] > 0]
+    # The gaps' names are those of sets, and the findings tell them as decisions.
+    if not record.are_decisions:
+        tables["Gaps that chance can't explain"] = gaps[gaps["ci_low"] > 0]
 
     texts = {}
     for title, table in tables.items():
@@ -69,14 +80,16 @@ def main_tables(audit: Any) -> TextTables:
 
 def worst_rows(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """Keep the rows that most surely fare worst, in their order, and say so."""
-    if len(table) <= MAX_ROWS:
+    # Both decisions of as many groups.
+    max_rows = 2 * MAX_ROWS if "decision_rate" in table else MAX_ROWS
+    if len(table) <= max_rows:
         return table, ""
     column = next(name for name in _WORST_BY if name in table)
     worst_first = np.argsort(
         _WORST_BY[column] * table[column].to_numpy(), kind="stable"
     )
-    shown = table.iloc[np.sort(worst_first[:MAX_ROWS])]
-    return shown, f": the worst {MAX_ROWS} of {len(table):,}"
+    shown = table.iloc[np.sort(worst_first[:max_rows])]
+    return shown, f": the worst {max_rows} of {len(table):,}"
 
 
 def _as_text_table(table: pd.DataFrame) -> pd.DataFrame:

@@ -44,7 +44,8 @@ class AuditRows:
 
     `has_outcome` is None unless `y_true` has missing values. Those rows then have any
     label in `outcomes`. `changes` holds each row's differences from a baseline, under
-    their quantities. `features` is as the user gave it.
+    their quantities. `features` is as the user gave it, and `attrs` are those of the
+    sets' frame, in which `decisions_to_sets` keeps the user's words.
     """
 
     outcomes: Outcomes
@@ -55,6 +56,7 @@ class AuditRows:
     has_outcome: Bools | None = None
     changes: dict[str, Ints] = field(default_factory=dict)
     features: Data = None
+    attrs: Mapping[Any, Any] = field(default_factory=dict)
 
     @classmethod
     def read(
@@ -126,6 +128,7 @@ class AuditRows:
             has_outcome=has_outcome,
             changes=changes,
             features=columns["features"],
+            attrs=y_pred.attrs if isinstance(y_pred, pd.DataFrame) else {},
         )
 
     @property
@@ -144,6 +147,12 @@ class AuditRows:
             # A bare number would be taken for the label, which may be another number.
             return [f"column {i}" for i in range(self.outcomes.mask.shape[1])]
         return self.outcomes.labels
+
+    @property
+    def decision_names(self) -> list[Any]:
+        """What the user calls the decision for each label, or else the label."""
+        names = self.attrs.get("decisions", {})
+        return [names.get(str(label), label) for label in self.labels]
 
     @property
     def all_labels(self) -> list[Any]:

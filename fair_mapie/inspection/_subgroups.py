@@ -28,7 +28,7 @@ from fair_mapie.inspection._means import ALPHA, limits
 from fair_mapie.inspection._rows import AuditRows
 
 Table: TypeAlias = dict[Hashable, pd.Series]
-_N_PROPOSALS = 3
+_MAX_SUBGROUPS = 3
 _MAX_SEARCHED_ROWS = 20_000
 _MIN_ROWS = 30
 _MAX_VALUES = 20
@@ -74,10 +74,13 @@ class Condition(NamedTuple):
         return f'{text} "{value}"' if self.kind == "O" else f"{text} {value}"
 
 
+Rule: TypeAlias = tuple[Condition, ...]
+
+
 class Subgroup(NamedTuple):
     """One or two conditions, and the share of all rows that meet them."""
 
-    conditions: tuple[Condition, ...]
+    conditions: Rule
     share: float
 
     @property
@@ -128,7 +131,7 @@ def mask_subgroups(subgroups: list[Subgroup], X: Data) -> pd.DataFrame:
     return pd.DataFrame(masks, X.index if is_pandas else rows)
 
 
-def _members(conditions: tuple[Condition, ...], table: Table) -> Bools:
+def _members(conditions: Rule, table: Table) -> Bools:
     return np.all([own.holds(table[own.name]) for own in conditions], axis=0)
 
 
@@ -147,7 +150,8 @@ def find_subgroups(rows: AuditRows) -> tuple[list[Subgroup], list[Data]]:
     rows = replace(rows, control=None)
     first, second = (_Search(rows, table, half) for half in _split(rows, table))
     quantities = ["coverage", "coverage_change"] if rows.changes else ["coverage"]
-    risk = ALPHA / (2 * len(quantities) * _N_PROPOSALS)
+    # For each quantity, both halves propose a single condition and a pair.
+    risk = ALPHA / (4 * len(quantities))
     found: dict[Subgroup, Data] = {}
     for quantity in quantities:
         found |= first.confirm(quantity, risk) or second.confirm(quantity, risk)
@@ -198,8 +202,9 @@ class _Search:
     def confirm(self, quantity: str, risk: float) -> dict[Subgroup, Data]:
         """Return the subgroups in which a quantity is shown to be below its mean.
 
-        Each is sought among the rows that the earlier proposals leave. It must be
-        confirmed among those too, or it might only overlap a bad one.
+        Each is sought among the rows that the earlier ones leave. It must be confirmed
+        among those too, or it might only overlap a bad one. The first round that
+        confirms nothing is the last, so the rounds needn't share the risk.
         """
         rows = self.rows
         if len(self.searched) < _MIN_ROWS:
@@ -214,25 +219,28 @@ class _Search:
         shortfalls = mean - rows.measure(quantity)[0][self.searched]
         reported = ["coverage", "mean_set_size", *rows.changes]
 
-        def is_confirmed(members: Bools) -> bool:
+        def is_low(members: Bools) -> bool:
             _, high = limits(_estimate(rows, members, [quantity]), alpha=2 * risk)
             return bool(np.any(high < reference))
 
         found: dict[Subgroup, Data] = {}
         is_left = np.ones(rows.n_rows, dtype=bool)
-        for _ in range(_N_PROPOSALS):
-            conditions = self._propose(shortfalls, (counts * is_left)[self.searched])
-            members = _members(conditions, self.table)
-            held_out = members.copy()
-            held_out[self.searched] = False
-            if is_confirmed(held_out & is_left) and is_confirmed(held_out):
-                share = float(np.average(members, weights=weights))
-                found[Subgroup(conditions, share)] = _estimate(rows, held_out, reported)
+        for _ in range(_MAX_SUBGROUPS):
+            for rule in self._propose(shortfalls, (counts * is_left)[self.searched]):
+                members = _members(rule, self.table)
+                held_out = members.copy()
+                held_out[self.searched] = False
+                if is_low(held_out & is_left) and is_low(held_out):
+                    break
+            else:
+                return found
+            share = float(np.average(members, weights=weights))
+            found[Subgroup(rule, share)] = _estimate(rows, held_out, reported)
             is_left &= ~members
         return found
 
-    def _propose(self, shortfalls: Floats, counts: Floats) -> tuple[Condition, ...]:
-        """Return the conditions whose rows most surely fall far short of the mean."""
+    def _propose(self, shortfalls: Floats, counts: Floats) -> list[Rule]:
+        """Return the best single condition and the best pair, the better one first."""
         terms = np.array([counts * shortfalls**power for power in range(3)], np.float32)
         variance = float(np.mean(shortfalls**2))
         singles = _score(self._add_up(terms), variance, _Z_OF_SINGLE)
@@ -240,10 +248,10 @@ class _Search:
         beam = np.argsort(-singles, kind="stable")[: _BEAM_ROWS // len(counts) + 1]
         sums = self._add_up(terms[:, None] * self.masks[beam])
         pairs = _score(sums, variance, _Z_OF_PAIR)
-        if singles.max() >= pairs.max():
-            return (self.conditions[beam[0]],)
         first, second = np.unravel_index(pairs.argmax(), pairs.shape)
-        return tuple(self.conditions[i] for i in sorted([beam[first], second]))
+        single = (self.conditions[beam[0]],)
+        pair = tuple(self.conditions[i] for i in sorted({beam[first], second}))
+        return [single, pair] if singles.max() >= pairs.max() else [pair, single]
 
     def _add_up(self, terms: Data) -> Floats:
         """Sum the last axis over each condition's rows, for a few of them at a time."""

@@ -28,13 +28,18 @@ TITLES = {
 _STATEMENTS = {
     "coverage": "the set holds the true label {value} of the time",
     "mean_set_size": "the set holds {value} labels on average",
-    "deferral_rate": "the decision is deferred {value} of the time",
     "singleton_rate": "the set has just one label {value} of the time",
     "singleton_error": "a one-label set is wrong {value} of the time",
     "decision_rate": "the decision is {label} {value} of the time",
     "decision_error": "the decision {label} is wrong {value} of the time",
     "miss_rate": "another decision is made {value} of the time",
     "coverage_change": "coverage changes by {value}",
+}
+# Where every set is one label or all.
+_OF_DECISIONS = {
+    "coverage": "the case is decided rightly or referred {value} of the time",
+    "mean_set_size": "the case is referred {value} of the time",
+    "singleton_error": "a decision is wrong {value} of the time",
 }
 _DEMANDS = {
     "confidence_level": "{title} should be at least {percent:g}% in every group",
@@ -77,7 +82,8 @@ class Wording:
         title = TITLES[target.figure]
         if target.label != ALL:
             label = quote(self.rows.labels[target.label])
-            title = title.replace("each decision", f"the decision {label}")
+            decision = self.decision(target.label)
+            title = title.replace("each decision", f"the decision {decision}")
             title = title.replace("each true label's cases", f"the cases of {label}")
             title = title.replace("by true label", f"of {label}")
         elif target.exempt:
@@ -103,7 +109,7 @@ class Wording:
             lead = f"It would take about {target.rows_needed:,.0f} rows to tell"
         cell, other = target.cell, target.other_cell
         if np.isnan(cell["value"]):
-            decision = self._label(cell) or "a label"
+            decision = self.decision(cell["label"]) or "a label"
             return f"{lead}: {self.name_in_stratum(cell)} never gets {decision} alone"
 
         low, high = target.interval
@@ -138,8 +144,9 @@ class Wording:
             who = f", against {self._value(name, other)} for all labels together"
         elif other is not None:
             who += f", against {self._value(name, other)} for {self._name_group(other)}"
-        template = _STATEMENTS["deferral_rate" if self._defers(name) else quantity]
-        what = template.format(value=self._value(name, cell), label=self._label(cell))
+        templates = _STATEMENTS | (_OF_DECISIONS if self.rows.decides_or_defers else {})
+        decision = self.decision(cell["label"]) if quantity in OF_DECISIONS else ""
+        what = templates[quantity].format(value=self._value(name, cell), label=decision)
         return f"{among}{what}{who} ({limits}, allowing for chance)"
 
     def _defers(self, name: str) -> bool:
@@ -162,8 +169,11 @@ class Wording:
         return f"{100 * difference:.1f} points"
 
     def _label(self, cell: Data) -> str:
-        label = cell["label"]
-        return "" if label == ALL else quote(self.rows.all_labels[label])
+        return quote(self.rows.all_labels[cell["label"]])
+
+    def decision(self, label: int) -> str:
+        """Quote the decision for a label."""
+        return "" if label == ALL else quote(self.rows.decision_names[label])
 
     def _name_group(self, cell: Data) -> str:
         """Name a cell's group, with its column if that could be one of several."""

@@ -32,7 +32,8 @@ def decisions_to_sets(decisions: Data, labels: Data, *, deferred: Any) -> pd.Dat
     -------
     sets : DataFrame of shape (n_samples, n_classes)
         A Boolean column for each label, with the index of `decisions` if it has one.
-        A list's labels keep their order. A dict's are sorted, as `classes_` is.
+        A list's labels keep their order. A dict's are sorted, as `classes_` is. Its
+        ``attrs`` keep the decisions' names, which the audit's findings and page use.
 
     Examples
     --------
@@ -81,4 +82,9 @@ def decisions_to_sets(decisions: Data, labels: Data, *, deferred: Any) -> pd.Dat
     known_sets[: len(decided)] = columns[:, None] == np.arange(len(classes))
     found_sets = known_sets[[known.index(value) for value in found]]
     index = decisions.index if isinstance(decisions, pd.Series | pd.DataFrame) else None
-    return pd.DataFrame(found_sets[codes], index=index, columns=classes)
+    sets = pd.DataFrame(found_sets[codes], index=index, columns=classes)
+    # As text alone, which pandas can write to Parquet.
+    words = pd.Series(map(str, decided)).groupby(columns).agg(" or ".join)
+    sets.attrs["decisions"] = dict(zip(map(str, classes), words, strict=True))
+    sets.attrs["deferred"] = " or ".join(map(str, deferrals))
+    return sets

@@ -71,8 +71,8 @@ def test_misses_that_cancel_between_labels_lead_the_reading():
     )
     assert result.gaps.difference["coverage"] == 0
     assert result.reading[0].startswith(
-        'Among cases with the true label "yes", the set holds the true label '
-        '75.0% of the time for "B", against 95.0% for "A" (a gap of at least '
+        'Among cases with the true label "yes", the case is decided rightly or '
+        'referred 75.0% of the time for "B", against 95.0% for "A" (a gap of at least '
     )
 
 
@@ -87,7 +87,7 @@ def test_the_larger_harm_comes_first():
         *[(700, "M", "yes", {"yes"}), (300, "M", "yes", both), (300, "M", "no", both)],
         *[(1700, "M", "no", {"no"}), (150, "M", "no", {"yes"})],
     )
-    assert 'deferred 60.0% of the time for "F", against 30.0%' in result.reading[0]
+    assert 'referred 60.0% of the time for "F", against 30.0%' in result.reading[0]
     assert '"yes" is wrong 17.6% of the time for "M", against 0.0%' in result.reading[1]
     sizes = [
         float(re.search(r"at least ([\d.]+) points", sentence)[1])
@@ -106,9 +106,7 @@ def test_every_kind_of_gap_is_told_and_so_the_largest_in_deferrals():
         *[(2000, "M", "no", {"no"}), (500, "M", "no", {"yes"}), (100, "M", "no", both)],
         *[(1400, "M", "yes", {"yes"}), (200, "M", "yes", both)],
     )
-    deferred = (
-        'The decision is deferred 20.9% of the time for "F", against 7.1% for "M"'
-    )
+    deferred = 'The case is referred 20.9% of the time for "F", against 7.1% for "M"'
     assert any(sentence.startswith(deferred) for sentence in result.reading)
     n_real = (result.gaps.drop("singleton_rate")["ci_low"] > 0).sum()
     assert sum('for "F"' in sentence for sentence in result.reading) == n_real > 5
@@ -126,7 +124,7 @@ def test_a_label_that_all_groups_miss_is_named():
     kinds = [(900, "no", {"no"}), (50, "yes", {"yes"}), (50, "yes", {"no"})]
     result = sets_of(*[(n, group, *row) for n, *row in kinds for group in "FM"])
     assert (result.gaps.difference == 0).all()
-    assert '"yes", the set holds the true label 50.0% of the time' in result.reading[0]
+    assert '"yes", the case is decided rightly or referred 50.0%' in result.reading[0]
 
 
 def test_the_reading_names_the_pair_behind_the_evidence():
@@ -267,7 +265,7 @@ def test_deferrals_among_many_labels_are_told_as_a_share():
         *[(400, "F", 0, every), (600, "F", 0, {0})],
         *[(100, "M", 0, every), (900, "M", 0, {0})],
     )
-    assert 'deferred 40.0% of the time for "F", against 10' in result.reading[0]
+    assert 'referred 40.0% of the time for "F", against 10' in result.reading[0]
 
 
 class WithOwnColumns(ByGroup):

@@ -37,10 +37,12 @@ _NAME_WIDTH = 24
 class DeferralDisplay:
     """For each label and group, the share of cases decided against their error.
 
-    A case is decided for its top label if that label's probability reaches a threshold.
-    A curve follows the threshold as it falls. Pick an error on the x axis, and read off
-    how much of each group could be decided under that cap. The shade reaches to the end
-    of the error's 95% interval: that is about what so many rows can show.
+    A case is decided for a label if that label's probability reaches a threshold. With
+    two classes it may be far below one half; with more, only the top label is decided.
+    A curve follows the threshold as it falls, and the largest group's shows some of its
+    values. Pick an error on the x axis, and read off how much of each group could be
+    decided under that cap. The shade reaches to the end of the error's 95% interval:
+    that is about what so many rows can show.
 
     Parameters
     ----------
@@ -53,7 +55,7 @@ class DeferralDisplay:
     Attributes
     ----------
     ax_ : ndarray of shape (n_panels,) of matplotlib Axes
-        A panel for each label that is ever on top, and for each attribute that is shown
+        A panel for each label that can be decided, and for each attribute that is shown
         apart. Of over 24, it has those with the most decisions.
     figure_ : matplotlib Figure
         Their figure.
@@ -93,7 +95,8 @@ class DeferralDisplay:
         ----------
         y_true : array-like of shape (n_samples,)
             The true labels of independent rows that the model didn't train on. If you
-            choose a cap from the plot, calibrate on other rows.
+            choose a cap from the plot, calibrate on other rows. A missing outcome
+            counts as a wrong decision, as it does for ``DecideOrDefer``.
         proba : array-like of shape (n_samples, n_classes)
             The result of `predict_proba`.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
@@ -154,6 +157,8 @@ class DeferralDisplay:
             for group in np.unique(groups.codes[in_panel]).tolist():
                 curve = self.curves[in_panel & (groups.codes == group)]
                 _draw_curve(axes, curve, n_earlier + group, names[group] + suffix)
+            if n_earlier == 0:
+                _mark_thresholds(axes, self.curves[in_panel], groups.codes[in_panel])
             _finish_panel(axes, panels.keys[panel])
 
         entries = _legend_entries(self.ax_)
@@ -206,12 +211,21 @@ def _draw_curve(ax: Axes, curve: pd.DataFrame, series: int, label: str) -> None:
     errors = curve["decision_error"]
     rates = curve["decision_rate"]
     color, marker = series_style(series)
-    # The marker is at the end, where every case with this top label is decided.
+    # The marker is at the end, where every case that can be is decided.
     ax.plot(errors, rates, color=color, marker=marker, markevery=[-1], label=label)
     high = curve["decision_error_ci_high"]
     ax.fill_betweenx(rates, errors, high, color=color, alpha=0.12, linewidth=0)
     # A curve of one point has no shade, so the marker gets a bar.
     ax.hlines(rates.iloc[-1], errors.iloc[-1], high.iloc[-1], color=color, alpha=0.4)
+
+
+def _mark_thresholds(ax: Axes, curves: pd.DataFrame, groups: Ints) -> None:
+    """Write a few thresholds beside the curve with the most decisions."""
+    curve = curves[groups == groups[curves["count"].argmax()]]
+    for _, point in curve.iloc[9::20].iterrows():
+        place = point["decision_error"], point["decision_rate"]
+        text = f"\N{EM DASH} p \N{GREATER-THAN OR EQUAL TO} {point['threshold']:.3g}"
+        ax.annotate(text, place, va="center", fontsize="x-small")
 
 
 def _finish_panel(ax: Axes, key: tuple[Any, ...]) -> None:
