@@ -10,10 +10,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from fair_mapie._inputs import Groups, columns
+from fair_mapie._inputs.containers import only_column
 from fair_mapie._inputs.encoding import split_columns
 from fair_mapie._plotting import printable
 from fair_mapie._typing import Bools, Data, Floats, Ints
@@ -99,6 +101,10 @@ def read_features(features: Data, name: str) -> Table:
 
 
 def _read_column(column: Data, name: str) -> pd.Series:
+    column = only_column(column)
+    if isinstance(column, nw.Series) and column.dtype.is_temporal():
+        # This gives NaT for a null. Beside None, nanoseconds would turn into integers.
+        column = column.to_numpy()
     if not isinstance(column, pd.Series):
         column = pd.Series(columns.read_column(column, name))
     kind = pd.api.types.infer_dtype(column)

@@ -195,6 +195,16 @@ def test_the_order_of_the_rows_and_the_container_change_nothing(groups):
     assert_frame_equal(result.changes, expected.changes)
 
 
+def test_dates_with_nulls_stay_dates_in_polars():
+    hired = FEATURES[["hired"]].astype("datetime64[ns]").mask(FEATURES["union"], axis=0)
+    expected, result = (
+        audit_harming(np.arange(N) > 0.8 * N, features=table).subgroups
+        for table in (hired, pl.from_pandas(hired))
+    )
+    assert result["rule"][0].startswith("hired > 202")
+    assert_frame_equal(result, expected)
+
+
 def test_a_planted_subgroup_is_found():
     rng = np.random.default_rng(0)
     runs = [
