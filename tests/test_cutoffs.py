@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fair_mapie import Cutoffs, FairConformalClassifier, predict_mask
-from fair_mapie.conformity_scores import LAC
+from fair_mapie.conformity_scores import LAC, BaseScore
 from fair_mapie.partitions import ByGroup, DecideOrDefer, EqualSetSize, Marginal
 from tests.helpers import PassThrough, calibrate, draw, ignore_small_cells, with_ties
 
@@ -147,11 +147,19 @@ class Own(Marginal):
     pass
 
 
+class Wrapper(BaseScore):
+    score = LAC()
+
+    def score_labels(self, proba):
+        return self.score.score_labels(proba) * proba.max(axis=1, keepdims=True)
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
         ({"conformity_score": "aps"}, "random or reads the whole row"),
         ({"conformity_score": LAC(temperature=2)}, "reads the whole row"),
+        ({"conformity_score": Wrapper()}, "reads the whole row"),
         ({"cv": 3}, "each fold's model"),
         ({"recalibrate": True}, "recalibrated"),
         ({"confidence_level": [0.8, 0.9]}, "several confidence levels"),

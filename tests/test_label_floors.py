@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 from fair_mapie import FairConformalClassifier
 from fair_mapie._core import floors
+from fair_mapie._core.floors import with_floors
 from fair_mapie.exceptions import SmallCellWarning
 from fair_mapie.partitions import (
     Backward,
@@ -13,6 +14,7 @@ from fair_mapie.partitions import (
     DecideOrDefer,
     EqualSetSize,
     Marginal,
+    _base,
 )
 from tests.benchmarks import tasks
 from tests.helpers import (
@@ -173,6 +175,20 @@ def test_other_partitions_refuse_a_floor(partition):
 def test_bad_floors_are_refused(floor):
     with pytest.raises(ValueError, match="min_label_coverage"):
         calibrate(PROBA, Y, min_label_coverage=floor)
+
+
+def test_rows_that_teach_a_recalibration_set_no_floor(monkeypatch):
+    seen = []
+
+    def record(calibration, floors, rows):
+        seen.append((calibration.reserved, rows))
+        return with_floors(calibration, floors, rows)
+
+    monkeypatch.setattr(_base, "with_floors", record)
+    calibrate(PROBA, Y, meta=True, recalibrate=True, min_label_coverage=0.7)
+    teaching, setting = seen[0]
+    assert len(setting) == 2000
+    assert not np.isin(setting, teaching).any()
 
 
 def test_poor_health_is_covered_at_little_cost(shared_data):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -81,7 +82,8 @@ def test_reordered_columns_are_refused_for_a_model_that_ignores_names(table, fro
 def test_a_model_that_selects_columns_by_name_takes_any_order(table):
     X, y, _ = table
     select = make_column_transformer(("passthrough", ["u", "v", "w"]))
-    clf = FairConformalClassifier(make_pipeline(select, GaussianNB())).fit(X, y)
+    model = CalibratedClassifierCV(make_pipeline(select, GaussianNB()))
+    clf = FairConformalClassifier(model).fit(X, y)
     assert_array_equal(clf.predict_mask(X[["w", "v", "u"]]), clf.predict_mask(X))
 
 

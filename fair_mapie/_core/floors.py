@@ -16,14 +16,16 @@ from fair_mapie.conformity_scores._base import TOLERANCE
 class FlooredScore(BaseScore):
     """Another score, but -inf within the label's own conformal quantile at its floor.
 
-    A calibration row's true label must be within `inner`, the order statistic below.
-    That holds wherever a new row would rank, so the partition's guarantee stays.
+    A new row is within the floor if its score is at most the k-th smallest of its
+    label's m calibration scores, where k = ceil((m + 1) * floor). A calibration row
+    needs the (k - 1)-th, `one_below`, since the new row might have ranked before it. So
+    no calibration score is lower than if all rows had been treated alike.
     """
 
-    def __init__(self, score: BaseScore, quantiles: Floats, inner: Floats) -> None:
+    def __init__(self, score: BaseScore, quantiles: Floats, one_below: Floats) -> None:
         self.score = score
         self.quantiles = quantiles
-        self.inner = inner
+        self.one_below = one_below
 
     def score_labels(self, proba: Floats) -> Floats:
         scores = self.score.checked_scores(proba)
@@ -31,7 +33,7 @@ class FlooredScore(BaseScore):
 
     def score_true_labels(self, proba: Floats, y: Ints) -> Floats:
         scores = self.score.score_true_labels(proba, y)
-        return np.where(scores <= self.inner[y], -np.inf, scores)
+        return np.where(scores <= self.one_below[y], -np.inf, scores)
 
     def select(self, proba: Floats, thresholds: Floats, out: Bools) -> None:
         self.score.select(proba, np.maximum(thresholds, self.quantiles), out)
@@ -45,7 +47,7 @@ class FlooredScore(BaseScore):
 def with_floors(calibration: Calibration, floors: Floats, rows: Ints) -> Calibration:
     """Floor the calibration's score, at quantiles from these rows."""
     rows = rows[~calibration.has_new_label(rows)]
-    quantiles, inner = np.full((2, len(floors)), -np.inf)
+    quantiles, one_below = np.full((2, len(floors)), -np.inf)
     order, spans = sort_into_spans(calibration.y[rows], len(floors))
     for label in np.flatnonzero(floors):
         own = rows[order[spans[label]]]
@@ -55,5 +57,7 @@ def with_floors(calibration: Calibration, floors: Floats, rows: Ints) -> Calibra
         quantiles[label] = table.thresholds(floors[[label]]).item()
         one_rank_lower = floors[label] - 1 / (table.effective_counts + 1)
         if one_rank_lower > 1e-9:
-            inner[label] = table.thresholds(one_rank_lower).item()
-    return replace(calibration, score=FlooredScore(calibration.score, quantiles, inner))
+            one_below[label] = table.thresholds(one_rank_lower).item()
+    return replace(
+        calibration, score=FlooredScore(calibration.score, quantiles, one_below)
+    )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import fair_mapie.partitions as partitions
+from fair_mapie._core.floors import FlooredScore
 from fair_mapie._estimators.predictor import Predictor
 from fair_mapie._inputs import Groups
 from fair_mapie._typing import Bools, Floats, Ints
@@ -33,7 +34,9 @@ _TABLES = (
 def check_is_table(predictor: Predictor) -> None:
     """Refuse a rule in which a label's place depends on more than its probability."""
     scorer = predictor.rule.scorer
-    score = getattr(scorer.score, "score", scorer.score)
+    score = scorer.score
+    if isinstance(score, FlooredScore):
+        score = score.score
     if type(predictor.partition) not in _TABLES:
         cause = f"the sets of {scorer.name} may depend on a row's other probabilities"
     elif isinstance(scorer.transform, SizeOffsets):

@@ -30,7 +30,7 @@ from fair_mapie._estimators.split_conformal import (
     FairSplitConformalClassifier,
     as_split_classifier,
 )
-from fair_mapie._inputs import check_aligned, make_generator
+from fair_mapie._inputs import check_aligned, make_generator, top_columns
 from fair_mapie._inputs.blocks import average
 from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.fitted import Models, is_prefit, read_feature_names
@@ -38,7 +38,7 @@ from fair_mapie._models.memory import train_or_recall
 from fair_mapie._models.splitting import make_splits
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.metrics import coverage_score
-from fair_mapie.partitions import BasePartition, DecideOrDefer
+from fair_mapie.partitions import BasePartition
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "cv": ["cv_object"],
@@ -304,7 +304,7 @@ class FairConformalClassifier(
         return average(get_predictor(self).predict_each(X))
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
-        """Return the accuracy of `predict`. Sets have scorers of their own.
+        """Return the accuracy of the most probable label. Sets have their own scorers.
 
         Parameters
         ----------
@@ -322,7 +322,7 @@ class FairConformalClassifier(
         """
         check_aligned(X=X, y=y, sample_weight=sample_weight)
         # Accuracy is the coverage of the top label alone, which reads y as sets do.
-        top = get_predictor(self).predict_columns(X, None)
+        top = top_columns(self.predict_proba(X))
         mask = top[:, None] == np.arange(len(self.classes_))
         labels = self.partition_.classes_
         return coverage_score(y, mask, labels=labels, sample_weight=sample_weight)
@@ -395,9 +395,6 @@ class FairConformalClassifier(
             self.sensitive_columns,
             self.min_label_coverage,
         )
-        if isinstance(settings.partition, DecideOrDefer) and self.recalibrate == "auto":
-            # Zeros harm no decision, and a random third would tie it to the seed.
-            settings = replace(settings, recalibrate=False)
         rng = make_generator(self.random_state)
         split_seed, calibration_seed = rng.integers(2**31, size=2).tolist()
         if self.random_state is None and self.memory is not None:

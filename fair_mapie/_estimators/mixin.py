@@ -30,7 +30,7 @@ class SetPredictorMixin:
             Anything that the model takes.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
             The groups. Only a ``DecideOrDefer`` needs them that isn't blind, and has a
-            threshold below one half.
+            cap above one half.
 
         Returns
         -------

@@ -64,7 +64,7 @@ class Predictor:
         """Whether a label can be decided that isn't the most probable."""
         if not isinstance(self.partition, DecideOrDefer):
             return False
-        return len(self.models.classes) == 2 and self.rule.target.thresholds.min() < 0.5
+        return len(self.models.classes) == 2 and self.partition.max_error_.max() > 0.5
 
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities, recalibrated if calibration's were."""

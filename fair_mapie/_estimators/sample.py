@@ -84,7 +84,14 @@ def read_sample(
             attributes = attributes.take(kept).without_empty()
 
     if classes is None:
-        _, classes = read_labels(y, "y")
+        found_codes, classes = read_labels(y, "y", is_needed=not allow_missing)
+        if found_codes.min(initial=0) < 0:
+            raise ValueError(
+                "y has missing values, which can't train a model. Don't drop them from "
+                "calibration, or the caps would hold only for the cases with outcomes. "
+                "Train the model yourself on the rows that have one, and pass it in a "
+                "FrozenEstimator, with all other rows."
+            )
         # Case often tells classes apart: letters, genotypes, chemical symbols.
         check_spellings(classes, "y", fold_case=False)
     known = check_classes(classes, "The model's classes_")

@@ -11,7 +11,7 @@ from fair_mapie._inputs import check_levels, check_option
 from fair_mapie._typing import Data, Floats
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.conformity_scores._resolve import resolve_score
-from fair_mapie.partitions import BasePartition
+from fair_mapie.partitions import BasePartition, DecideOrDefer
 from fair_mapie.partitions._resolve import resolve_partition
 
 
@@ -47,11 +47,15 @@ def read_settings(
     check_option(allow_empty, "allow_empty", [True, False])
     check_option(handle_unknown, "handle_unknown", ["error", "full_set"])
     check_option(recalibrate, "recalibrate", ["auto", True, False])
+    resolved = resolve_partition(partition)
+    if isinstance(resolved, DecideOrDefer) and recalibrate == "auto":
+        # Zeros harm no decision, and a random third would tie it to the seed.
+        recalibrate = False
     return Settings(
         levels=check_levels(confidence_level),
         has_level_axis=np.iterable(confidence_level),
         score=resolve_score(conformity_score),
-        partition=resolve_partition(partition),
+        partition=resolved,
         allow_empty=allow_empty,
         handle_unknown=handle_unknown,
         n_jobs=n_jobs,

@@ -89,9 +89,9 @@ def classes_of(model: Any) -> np.ndarray[Any, Any]:
 
 def read_feature_names(model: Any, X: Data) -> list[str] | None:
     """Return the columns that later frames must have, in order. None allows any."""
-    first = _unfreeze(model)
-    while isinstance(first, BaseSearchCV | Pipeline):
-        first = _unfreeze(first[0] if isinstance(first, Pipeline) else first.estimator)
+    first = model
+    while isinstance(first, Pipeline) or hasattr(first, "estimator"):
+        first = first[0] if isinstance(first, Pipeline) else first.estimator
     if isinstance(first, ColumnTransformer | PrecomputedProbabilities):
         # These select their columns by name.
         return None

@@ -13,7 +13,7 @@ from fair_mapie._compat import count_rows
 from fair_mapie._estimators.calibrate import calibrate
 from fair_mapie._estimators.classifier import FairConformalClassifier
 from fair_mapie._estimators.group_index import check_attributes
-from fair_mapie._estimators.recalibrate import apply_maps
+from fair_mapie._estimators.recalibrate import Recalibrated, apply_maps
 from fair_mapie._estimators.recalibrate import recalibrate as recalibrate_rows
 from fair_mapie._estimators.sample import Sample, keep, read_sample
 from fair_mapie._estimators.settings import read_settings
@@ -27,7 +27,7 @@ from fair_mapie._inputs.groups import warn_of_missing
 from fair_mapie._models.fitted import Models, default_fit_params, is_prefit
 from fair_mapie._models.splitting import Splits, split_once
 from fair_mapie._models.training import train
-from fair_mapie._typing import Bools, Data, Seed
+from fair_mapie._typing import Bools, Data, Floats, Seed
 from fair_mapie.exceptions import NewLabelWarning
 from fair_mapie.model_selection._summary import METRICS, call_metric, tabulate
 from fair_mapie.partitions import BasePartition
@@ -89,7 +89,7 @@ def compare_partitions(
     conformity_score : str, BaseScore or MAPIE score, default="lac"
         As in :class:`~fair_mapie.FairConformalClassifier`.
     recalibrate : "auto" or bool, default="auto"
-        As there too. In each split, all partitions get the same probabilities.
+        As there too. In each split, the partitions that recalibrate share one map.
     allow_empty : bool, default=True
         If False, the top label is added to an empty set.
     train_size : float or int, default=0.4
@@ -189,12 +189,17 @@ def compare_partitions(
         )
         seed = int(rng.integers(2**31))
         old_sample, old_proba = sample.take(old), proba[old]
-        improved = recalibrate_rows(
-            candidates[0], models, old_sample, old_proba, seed, splits
-        )
         new_sample = sample.take(new)
-        new_probas = apply_maps(improved.maps, [proba[new]])
+        # The partitions that recalibrate share one map.
+        by_setting: dict[object, tuple[Recalibrated, list[Floats]]] = {}
         for i, settings in enumerate(candidates):
+            if settings.recalibrate not in by_setting:
+                improved = recalibrate_rows(
+                    settings, models, old_sample, old_proba, seed, splits
+                )
+                new_probas = apply_maps(improved.maps, [proba[new]])
+                by_setting[settings.recalibrate] = improved, new_probas
+            improved, new_probas = by_setting[settings.recalibrate]
             with warnings.catch_warnings(record=True, action="always") as caught:
                 predictor = calibrate(
                     settings, models, old_sample, old_proba, seed, splits, improved

@@ -341,10 +341,10 @@ class BasePartition(BaseEstimator, ABC):
                 rule, ranks=PValues([scorer], [table], target, levels)
             ), table
 
-        # In place of a split, the other folds teach.
         scorers, tables = [], []
         for fold in range(folds.max() + 1):
             if parts is not None:
+                # In place of a split, the other folds teach.
                 others = np.flatnonzero(folds != fold)
                 scorer = copy(self)._learn_scorer(calibration, others, floored.score)
             own = without_reserved(calibration, np.flatnonzero(folds == fold))

@@ -104,11 +104,11 @@ def test_thresholds_without_a_margin_break_the_caps(monkeypatch):
 
 
 def test_the_walk_stops_at_the_first_failure_and_never_goes_up():
-    walk = object.__new__(search.Walk)
+    walk = object.__new__(search.FixedSequence)
     walk.cases = SimpleNamespace(thresholds=np.array([1, 0.9, 0.8, 0.7, 0.6, 0]))
     walk.p_values = np.array([[1, 0, 0, 0, 1, 0], [1, 0, 0, 1, 0, 0]])
     walk.starts = lambda groups, end: (2, 2)
-    walk.is_tested, walk.is_wanted, walk.certainty = np.ones(2, bool), True, 0.9
+    walk.is_tested, walk.n_allowed, walk.certainty = np.ones(2, bool), 6, 0.9
     assert walk.passes(np.array([0])).tolist() == [1, 0, 1, 1, 0, 0]
     assert walk.passes(np.array([0, 1])).tolist() == [1, 0, 1, 0, 0, 0]
 
@@ -117,6 +117,8 @@ def test_the_walk_stops_at_the_first_failure_and_never_goes_up():
     walk.p_values = np.array([[1, 0, 0, 0.005, 0.05, 1], [1, 0, 0.095, 0.005, 0.05, 0]])
     assert walk.passes(np.array([0])).tolist() == [1, 1, 1, 1, 1, 0]
     assert walk.passes(np.array([1])).tolist() == [1, 1, 0, 1, 0, 0]
+    walk.p_values = np.array([[1, 1, 0, 1, 0, 0]])
+    assert walk.passes(np.array([0])).tolist() == [1, 0, 0, 0, 0, 0]
 
 
 def loans(n, seed=0, small=0.2):
@@ -170,8 +172,8 @@ def test_the_overall_guarantee_needs_no_groups_and_protects_none():
     assert y[approved].mean() == pytest.approx(0.08, abs=0.01)
     assert y[approved & (groups == "b")].mean() > 0.1
     assert clf.guarantee_ == (
-        "With certainty 0.9, at most 8% of the decisions for 0 are wrong, and at most "
-        "8% of the decisions for 1 are wrong. That holds overall"
+        "At most 8% of the decisions for 0 are wrong, and at most 8% of the decisions "
+        "for 1 are wrong. Each claim holds with certainty 0.9, overall"
     )
     assert_allclose(clf.partition_.coverage_, [0.92])
 

@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.special import expit
 from scipy.stats import binom
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
@@ -129,17 +131,32 @@ def test_a_rare_outcome_is_declined_below_one_half_and_predict_agrees():
     assert_array_equal(decisions(clf, PROBA, None), expected)
     assert_array_equal(clf.predict(PROBA), expected[:, 1])
     assert_array_equal(clf.predict_set(PROBA)[0], expected[:, 1])
-    assert clf.score(PROBA, Y) == pytest.approx(np.mean(expected[:, 1] == Y))
 
 
 def test_predict_needs_the_groups_where_they_could_change_it():
-    clf = calibrate(PROBA, Y, GROUPS, partition=DecideOrDefer(CAPS))
+    clf = calibrate(PROBA, Y, GROUPS, meta=True, partition=DecideOrDefer(CAPS))
     with pytest.raises(ValueError, match="needs each row's group"):
         clf.predict(PROBA)
+    assert clf.score(PROBA, Y) == pytest.approx(np.mean(PROBA.argmax(axis=1) == Y))
     declined = decisions(clf, PROBA, GROUPS)[:, 1]
     assert clf.predict(PROBA, sensitive_features=GROUPS)[declined].all()
     clf = calibrate(PROBA, Y, GROUPS, partition=DecideOrDefer({0: 0.08, 1: 0}))
     assert_array_equal(clf.predict(PROBA), PROBA.argmax(axis=1))
+
+
+def test_slack_in_a_strict_cap_decides_nothing_against_the_model():
+    clf = calibrate(PROBA, Y, GROUPS, partition=DecideOrDefer({0: 0.3, 1: 0}))
+    assert_array_equal(decisions(clf, PROBA, GROUPS)[:, 0], PROBA[:, 0] > 0.5)
+
+
+def test_a_forest_that_is_too_unsure_still_decides():
+    X, y = make_classification(6000, n_informative=6, n_classes=3, random_state=1)
+    forest = RandomForestClassifier(50, random_state=0).fit(X[:2000], y[:2000])
+    proba = forest.predict_proba(X[2000:])
+    clf = calibrate(
+        proba, y[2000:], np.arange(4000) % 2, partition=DecideOrDefer(0.1, blind=True)
+    )
+    assert np.mean(clf.predict_mask(proba).sum(axis=1) == 1) > 0.3
 
 
 def test_cut_offs_that_would_cross_become_one():
@@ -183,7 +200,7 @@ def test_a_trained_estimator_takes_missing_outcomes_only_to_recalibrate():
     partition = DecideOrDefer(CAPS, guarantee="marginal")
     outcomes = pd.Series(Y).where(PROBA[:, 1] < 0.2)
     clf = FairConformalClassifier(LogisticRegression(), partition, random_state=0)
-    with pytest.raises(ValueError, match="missing value"):
+    with pytest.raises(ValueError, match="Don't drop them from calibration"):
         clf.fit(X, outcomes)
     clf.fit(X[:4000], Y[:4000])
     with pytest.warns(DeferralWarning, match="missing or new outcome count as wrong"):

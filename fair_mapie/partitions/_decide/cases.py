@@ -44,20 +44,22 @@ def choose_thresholds(confidence: Floats) -> Floats:
     first and last lie just outside the rows, of which nothing beyond is known.
     """
     ordered = np.sort(confidence) if len(confidence) else np.ones(1)
-    gaps = np.flatnonzero(np.diff(ordered) > 4 * ROUNDING)
-    wanted = np.arange(1, _N_THRESHOLDS) * len(ordered) // _N_THRESHOLDS
-    # The gap at one half lets two classes be cut where the top label changes.
-    wanted = np.append(wanted, ordered.searchsorted(0.5)) - 1
-    # A quantile among ties takes the gap on each side of them.
-    nearest = np.append(
-        gaps.searchsorted(wanted), gaps.searchsorted(wanted, "right") - 1
-    )
-    gaps = gaps[np.unique(nearest[(nearest >= 0) & (nearest < len(gaps))])]
-    below, above = ordered[gaps], ordered[gaps + 1]
+    # The rows that are clearly below the next one. A cut may follow only those.
+    allowed = np.flatnonzero(np.diff(ordered) > 4 * ROUNDING)
+    quantiles = np.arange(1, _N_THRESHOLDS) * len(ordered) // _N_THRESHOLDS
+    # A cut at one half is where the top label of two changes.
+    wanted = np.append(quantiles, ordered.searchsorted(0.5)) - 1
+
+    # A wanted row among ties takes the allowed one on each side.
+    after = allowed.searchsorted(wanted)
+    before = allowed.searchsorted(wanted, side="right") - 1
+    rows = allowed[np.union1d(after[after < len(allowed)], before[before >= 0])]
+
+    below, above = ordered[rows], ordered[rows + 1]
     holds_half = (below < 0.5 - 2 * ROUNDING) & (above > 0.5 + 2 * ROUNDING)
-    middles = np.where(holds_half, 0.5, (below + above) / 2)
-    ends = ordered[0] - 2 * ROUNDING, ordered[-1] + 2 * ROUNDING
-    return np.concatenate([ends[1:], middles[::-1], ends[:1]])
+    cuts = np.where(holds_half, 0.5, (below + above) / 2)
+    rising = [ordered[0] - 2 * ROUNDING, *cuts, ordered[-1] + 2 * ROUNDING]
+    return np.array(rising[::-1])
 
 
 class Tally(NamedTuple):

@@ -27,7 +27,11 @@ from fair_mapie.partitions._decide.cases import (
     choose_thresholds,
     top_labels,
 )
-from fair_mapie.partitions._decide.search import Walk, choose_steps, warn_of_blocked
+from fair_mapie.partitions._decide.search import (
+    FixedSequence,
+    choose_steps,
+    warn_of_blocked,
+)
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "guarantee": [StrOptions({"per_group", "marginal"})],
@@ -58,11 +62,12 @@ class DecideOrDefer(BasePartition):
     """Cap the errors of automatic decisions. Alias: ``"decide_or_defer"``.
 
     A row gets a label alone if its probability is above the label's threshold, and
-    otherwise the full set, whatever the conformity score. With two classes, the two
-    thresholds are free: a rare outcome can be decided far below one half. With more,
-    only a row's top label can be decided. A label whose cap can't be shown to hold is
-    never decided, and :class:`~fair_mapie.exceptions.DeferralWarning` says why. The
-    same calibration rows give the same policy, in any order and with any seed.
+    otherwise the full set, whatever the conformity score. Only the most probable label
+    is decided, unless there are two classes and a label's cap is above one half: then a
+    rare outcome can be decided at a low risk. A label whose cap can't be shown to hold
+    is never decided, and :class:`~fair_mapie.exceptions.DeferralWarning` says why,
+    unless it has no cases to decide. The same calibration rows give the same policy, in
+    any order and with any seed.
 
     A calibration row whose outcome is missing counts as a wrong decision. A row that
     lacks an attribute is decided only where every group would be, and the caps are
@@ -198,7 +203,9 @@ class DecideOrDefer(BasePartition):
         caps = zip(self.max_error_, self.max_miss_[::-1], strict=True)
         for cases, own in zip(self._read_cases(calibration, rows), caps, strict=True):
             walks.append(
-                Walk(cases, *own, self.certainty, calibration, self.small_groups_)
+                FixedSequence(
+                    cases, *own, self.certainty, calibration, self.small_groups_
+                )
             )
         steps = choose_steps(walks, calibration.missing_value_groups, self.blind)
         frames = [walk.to_frame(own) for walk, own in zip(walks, steps, strict=True)]
@@ -232,8 +239,14 @@ class DecideOrDefer(BasePartition):
             names = [describe_key(self.groups_[group]) for group in self._promised]
             shown = "; ".join(names[:20]) + ("; ..." if len(names) > 20 else "")
             where = f"in each group ({shown})"
-        promise = ", and ".join(claims)
-        return f"With certainty {self.certainty}, {promise}. That holds {where}"
+        promise = ", and ".join(claims).replace("at", "At", 1)
+        # Of many such claims, one may well fail.
+        apart = (
+            "Each claim"
+            if self.blind or not self.uses_groups
+            else "Each claim, for one group at a time,"
+        )
+        return f"{promise}. {apart} holds with certainty {self.certainty}, {where}"
 
     def fit(self, calibration: Calibration) -> Self:
         # With two classes, a label's score is then the other label's probability.

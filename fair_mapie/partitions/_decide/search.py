@@ -24,8 +24,11 @@ _MAX_EXPLAINED = 3
 _EARLY_SHARE = 0.9
 
 
-class Walk:
-    """The tests of one label's thresholds. The first threshold decides nothing."""
+class FixedSequence:
+    """The tests of one label's thresholds.
+
+    A step is a position among those thresholds. Step 0 decides nothing.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,13 @@ class Walk:
         self.cases = cases
         self.max_miss = max_miss
         self.certainty = certainty
-        self.is_wanted = max_error != 0 and max_miss != 0
+        # How many of the thresholds may be tried.
+        self.n_allowed = len(cases.thresholds)
+        if len(calibration.classes) == 2 and max_error <= 0.5:
+            # Slack in such a cap must not go to cases that are likelier to be wrong.
+            self.n_allowed = int(np.sum(cases.thresholds >= 0.5))
+        if max_error == 0 or max_miss == 0 or not len(cases.steps):
+            self.n_allowed = 1
         self.tallies = [cases.errors(max_error, certainty)]
         if not np.isnan(max_miss):
             self.tallies.append(cases.misses(max_miss, certainty))
@@ -57,8 +66,8 @@ class Walk:
         groups = groups[self.is_tested[groups]]
         passes = np.zeros(len(self.cases.thresholds), dtype=bool)
         passes[0] = True
-        end = len(passes) if lowest is None else lowest + 1
-        if self.is_wanted and end > 1:
+        end = self.n_allowed if lowest is None else min(self.n_allowed, lowest + 1)
+        if end > 1:
             early, late = self.starts(groups, end)
             p = self.p_values[groups].max(axis=0, initial=0)
             risk = 1 - self.certainty
@@ -70,7 +79,7 @@ class Walk:
             passes[late:end] = np.logical_and.accumulate(p[late:end] <= risk)
         return passes
 
-    def starts(self, groups: Ints, end: int | None = None) -> tuple[int, int]:
+    def starts(self, groups: Ints, end: int) -> tuple[int, int]:
         """Return the two thresholds at which these groups' tests start."""
         return choose_starts(self.chances[:, groups, :end], self.counts[groups])
 
@@ -95,7 +104,9 @@ class Walk:
         )
 
 
-def choose_steps(walks: list[Walk], missing_value_groups: Ints, blind: bool) -> Ints:
+def choose_steps(
+    walks: list[FixedSequence], missing_value_groups: Ints, blind: bool
+) -> Ints:
     """Return the position of the threshold in effect, for each label and group."""
     groups: Ints = np.arange(len(walks[0].is_tested))
     real = np.delete(groups, missing_value_groups)
@@ -103,20 +114,20 @@ def choose_steps(walks: list[Walk], missing_value_groups: Ints, blind: bool) -> 
     for together in [groups] if blind else real[:, None]:
         passes = [walk.passes(together) for walk in walks]
         if len(walks) == 2:
-            chosen = _meet(passes[0], passes[1], walks[0].cases.thresholds)
+            chosen = _without_crossing(passes[0], passes[1], walks[0].cases.thresholds)
         else:
             chosen = [np.flatnonzero(own)[-1] for own in passes]
         steps[:, together] = np.array(chosen)[:, None]
 
     if not blind and len(missing_value_groups):
         # Rows without the attribute must be above every group's threshold.
-        for walk, own in zip(walks, steps, strict=True):
-            passed = walk.passes(missing_value_groups, lowest=own[real].min())
-            own[missing_value_groups] = np.flatnonzero(passed)[-1]
+        for walk, by_group in zip(walks, steps, strict=True):
+            passed = walk.passes(missing_value_groups, lowest=by_group[real].min())
+            by_group[missing_value_groups] = np.flatnonzero(passed)[-1]
     return steps
 
 
-def _meet(first: Bools, second: Bools, thresholds: Floats) -> list[np.intp]:
+def _without_crossing(first: Bools, second: Bools, thresholds: Floats) -> list[np.intp]:
     """Choose a threshold that passed for each of two labels, so that they don't cross.
 
     Both labels cut at the same places, in opposite orders; `thresholds` are the
@@ -131,23 +142,22 @@ def _meet(first: Bools, second: Bools, thresholds: Floats) -> list[np.intp]:
 
 
 def warn_of_blocked(
-    walks: list[Walk], steps: Ints, calibration: Calibration, blind: bool
+    walks: list[FixedSequence], steps: Ints, calibration: Calibration, blind: bool
 ) -> None:
     """Give one warning for all labels whose first test failed."""
     sentences = []
-    for label, walk, own in zip(calibration.classes, walks, steps, strict=True):
-        blocked = np.flatnonzero((own == 0) & walk.is_tested)
+    for label, walk, by_group in zip(calibration.classes, walks, steps, strict=True):
+        blocked = np.flatnonzero((by_group == 0) & walk.is_tested)
         # A label that the model never puts first has no decisions to lose.
-        if not walk.is_wanted or not len(walk.cases.steps) or not len(blocked):
+        if walk.n_allowed <= 1 or not len(blocked):
             continue
-        start, _ = walk.starts(blocked if blind else blocked[:1])
-        group = blocked[walk.p_values[blocked, start].argmax()] if blind else blocked[0]
-        if walk.passes(blocked if blind else blocked[:1])[1:].any():
+        together = blocked if blind else blocked[:1]
+        if walk.passes(together)[1:].any():
             # It gave way to the other label.
             continue
-        where = "" if blind or len(own) == 1 else f" in {len(blocked)} group(s)"
+        where = "" if blind or len(by_group) == 1 else f" in {len(blocked)} group(s)"
         sentence = f"The label {label!r} is never decided{where}. "
-        sentences.append(sentence + _explain(walk, calibration, group, start))
+        sentences.append(sentence + _explain(walk, calibration, together))
     if not sentences:
         return
 
@@ -161,12 +171,20 @@ def warn_of_blocked(
     warnings.warn(message, DeferralWarning, stacklevel=2)
 
 
-def _explain(walk: Walk, calibration: Calibration, group: int, start: int) -> str:
-    """Give the counts of the test that failed."""
-    p_values = [tally.p_values()[group, start] for tally in walk.tallies]
+def _explain(walk: FixedSequence, calibration: Calibration, groups: Ints) -> str:
+    """Give the counts of a group that no threshold suits, or of the failed test."""
+    p = walk.p_values[groups, : walk.n_allowed]
+    hardest = p.min(axis=1).argmax()
+    step = p[hardest, 1:].argmin() + 1
+    if p[hardest, step] <= 1 - walk.certainty:
+        step = np.intp(walk.starts(groups, walk.n_allowed)[0])
+        hardest = p[:, step].argmax()
+    group = groups[hardest]
+
+    p_values = [tally.p_values()[group, step] for tally in walk.tallies]
     tally = walk.tallies[np.argmax(p_values)]
-    events, count = tally.events[group, start], tally.counts[group, start]
-    bound = tally.bounds(np.full(len(tally.counts), start), walk.certainty)[group]
+    events, count = tally.events[group, step], tally.counts[group, step]
+    bound = tally.bounds(np.full(len(tally.counts), step), walk.certainty)[group]
     whose = ""
     if len(calibration.group_keys) > 1:
         whose = f" in the group {describe_key(calibration.group_keys[group])}"
@@ -176,7 +194,7 @@ def _explain(walk: Walk, calibration: Calibration, group: int, start: int) -> st
     else:
         verdict = "That isn't below the cap, so more rows may not help."
     return (
-        f"At the first threshold tested, {walk.cases.thresholds[start]:.3g}, "
+        f"At the threshold {walk.cases.thresholds[step]:.3g}, "
         f"{events:,.0f} of {count:,.0f} {kind} were wrong{whose}, so their share may "
         f"be {bound:.2g}, against a cap of {tally.cap:.3g}. {verdict}"
     )

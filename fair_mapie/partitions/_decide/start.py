@@ -10,8 +10,9 @@ from fair_mapie._typing import Floats
 from fair_mapie.partitions._decide.cases import Cases
 
 # A model's log-odds of being right are multiplied by each slope in turn, since it may
-# be far too sure. They are then lowered, since it is seldom as good in every group.
-_SLOPES = np.array([1, 1 / 2, 1 / 4, 1 / 8])
+# be too unsure or far too sure. They are then lowered, since it is seldom as good in
+# every group.
+_SLOPES = np.array([1, 2, 1 / 2, 1 / 4, 1 / 8])
 _SHIFT = 0.4
 
 
