@@ -17,11 +17,10 @@ def test_the_demo_on_a_sample(monkeypatch, capsys):
     monkeypatch.setattr(demo, "load_adult_occupation", lambda: adult)
     monkeypatch.setattr("sys.argv", ["fair_mapie"])
     demo.main()
-    out, err = capsys.readouterr()
-    assert "16/16" in err
-    rows = re.findall(r"^(\w.*?) +([\d.]+)(?: +[\d.]+){6}$", out, re.M)
+    out = capsys.readouterr().out
+    rows = re.findall(r"^(\w.*?) +([\d.]+)(?: +[\d.]+){4}$", out, re.M)
     names, coverages = zip(*rows, strict=True)
-    assert list(names) == [*demo.METHODS, *demo.FOREST_METHODS]
+    assert list(names) == list(demo.METHODS)
     assert min(map(float, coverages)) > 0.9 - coverage_margin(0.9, 250, 1000)
-    assert re.search("Chosen: (.*)", out)[1] in demo.METHODS
-    assert re.search(r"Female +\d.*\nMale +\d", out)
+    assert re.search("Chosen.*: (.*)", out)[1] in demo.METHODS
+    assert re.search(r"Female +size [\d.]+ -> [\d.]+ .*\n +Male +size", out)

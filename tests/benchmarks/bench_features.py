@@ -19,8 +19,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
-from fair_mapie import FairConformalClassifier, FairSplitConformalClassifier
-from fair_mapie.inspection import audit
+from fair_mapie import Cutoffs, FairConformalClassifier, FairSplitConformalClassifier
+from fair_mapie.inspection import audit, monitor
 from fair_mapie.model_selection import fairness_scorers
 from fair_mapie.partitions import ByGroup, DecideOrDefer, EqualSetSize, Marginal
 from tests.helpers import APART, PARTITIONS, SCORES
@@ -31,11 +31,22 @@ METHODS = [
     (EqualSetSize("marginal"), "lac"),
     (Marginal(mean_size=2), "lac"),
     (EqualSetSize("marginal", mean_size=2), "lac"),
+    (ByGroup(level_down=False), "lac"),
+    (ByGroup(certainty=0.9), "lac"),
     (DecideOrDefer(0.3), "lac"),
     (DecideOrDefer(0.3, blind=True, intersect=False), "lac"),
     *(("by_group", score) for score in [*SCORES[1:], "ordinal", "singleton"]),
 ]
-SETTINGS = ["split", "MAPIE", "folds", "groups", "weights", "missing", "recalibrate"]
+SETTINGS = [
+    "split",
+    "MAPIE",
+    "folds",
+    "groups",
+    "weights",
+    "missing",
+    "recalibrate",
+    "floor",
+]
 N_FOLDS = 5
 
 
@@ -85,6 +96,8 @@ def estimator_steps(rows, partition, score, setting):
     """Calibrate on all rows, and predict them."""
     model = QuickRegression().fit(rows.X, rows.y)
     params = {"partition": partition, "conformity_score": score, "random_state": 0}
+    if setting == "floor":
+        params["min_label_coverage"] = 0.7
     if setting == "MAPIE":
         clf = FairSplitConformalClassifier(model, **params)
         fit, predict = clf.conformalize, clf.predict_set
@@ -103,7 +116,7 @@ def estimator_steps(rows, partition, score, setting):
 
 
 def other_steps(rows, setting):
-    """An audit, and a search of four candidates on three folds."""
+    """Audits, a monitor, a table of cut-offs, and a search of four candidates."""
     mask = rows.X > 1
     metadata = {"sensitive_features": rows.attributes, **rows.extra}
 
@@ -119,7 +132,18 @@ def other_steps(rows, setting):
                 cv=3,
             ).fit(rows.X, rows.y, **metadata)
 
+    attributes = {"sensitive_features": rows.attributes}
+    model = QuickRegression().fit(rows.X, rows.y)
+    clf = FairConformalClassifier(FrozenEstimator(model), "by_group")
+    cutoffs = Cutoffs.from_estimator(clf.fit(rows.X, rows.y, **metadata))
+    who_pays = {"baseline": rows.X > 0.5, "features": rows.X, "intersect": False}
     return {
+        "export": partial(Cutoffs.from_estimator, clf),
+        "cut-offs": lambda: cutoffs.predict_mask(
+            model.predict_proba(rows.X), **attributes
+        ),
+        "monitor": partial(monitor, rows.y, mask, **attributes, confidence_level=0.7),
+        "who pays": partial(audit, rows.y, mask, **who_pays, **metadata),
         "audit": partial(audit, rows.y, mask, **metadata),
         "audit apart": partial(audit, rows.y, mask, intersect=False, **metadata),
         "search": search,

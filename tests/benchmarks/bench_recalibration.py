@@ -19,8 +19,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import scale
 
-from fair_mapie.__main__ import MODEL as DEMO_MODEL
-from fair_mapie._models.recalibration import learn_recalibration
+from fair_mapie._models.recalibration import keep_class_mix, learn_recalibration
 from fair_mapie.datasets import load_adult_occupation
 from tests.benchmarks.timing import best_time, show
 
@@ -94,7 +93,8 @@ def sizes_in_one_split(proba, y, n_calibration, seed):
     rows = rng.choice(len(y), n_calibration + N_TEST, replace=False)
     calibration, test = np.split(rows, [n_calibration])
     teach, rest = np.split(calibration, [n_calibration // 3])
-    apply = learn_recalibration(proba[teach], y[teach]).apply
+    learned = learn_recalibration(proba[teach], y[teach])
+    apply = keep_class_mix(learned, proba[teach], np.ones(len(teach))).apply
     before = mean_size(proba[calibration], y[calibration], proba[test])
     after = mean_size(apply(proba[rest]), y[rest], apply(proba[test]))
     return before, after
@@ -143,12 +143,6 @@ def costs():
         }
 
 
-def demo_training():
-    X, y = blobs(10)
-    fit = partial(clone(DEMO_MODEL).fit, X[:20_000], y[:20_000])
-    yield {"rows": 20_000, "classes": 10, "train the demo's model, s": best_time(fit)}
-
-
 if __name__ == "__main__":
-    for rows in (changes_in_size(), costs(), demo_training()):
+    for rows in (changes_in_size(), costs()):
         show(rows)

@@ -7,10 +7,11 @@ from scipy.stats import beta, binom
 
 from fair_mapie import FairConformalClassifier
 from fair_mapie.exceptions import SmallCellWarning
-from fair_mapie.partitions import ByGroup, Marginal
+from fair_mapie.partitions import ByGroup, EqualSetSize, Marginal
 from tests.helpers import (
     PassThrough,
     calibrate,
+    coverage_margin,
     draw,
     ignore_small_cells,
     two_attributes,
@@ -94,7 +95,7 @@ def test_a_certainty_without_a_proof_is_refused(partition, cv, metadata):
 
 
 @ignore_small_cells
-@pytest.mark.parametrize("kind", [ByGroup])
+@pytest.mark.parametrize("kind", [ByGroup, EqualSetSize])
 def test_a_small_group_sets_no_blind_threshold_and_is_named(kind):
     groups = np.where(np.arange(2000) < 5, "tiny", np.array(["a", "b"])[GROUPS % 2])
     blocked = calibrate(PROBA, Y, groups, partition=kind(blind=True))
@@ -103,7 +104,8 @@ def test_a_small_group_sets_no_blind_threshold_and_is_named(kind):
     clf = calibrate(PROBA, Y, groups, partition=kind(blind=True, min_group_size=30))
     assert "but not in the groups under min_group_size (tiny)" in clf.guarantee_
     hits = clf.predict_mask(PROBA)[np.arange(2000), Y]
-    assert 0.9 - 0.03 < hits[groups == "b"].mean() < 0.9 + 0.03
+    error = coverage_margin(0.9, 500)
+    assert hits[groups == "b"].mean() == pytest.approx(0.9, abs=error)
 
 
 @pytest.mark.parametrize(

@@ -150,13 +150,16 @@ def test_slack_in_a_strict_cap_decides_nothing_against_the_model():
 
 
 def test_a_forest_that_is_too_unsure_still_decides():
-    X, y = make_classification(6000, n_informative=6, n_classes=3, random_state=1)
+    X, y = make_classification(12_000, n_informative=6, n_classes=3, random_state=1)
     forest = RandomForestClassifier(50, random_state=0).fit(X[:2000], y[:2000])
-    proba = forest.predict_proba(X[2000:])
-    clf = calibrate(
-        proba, y[2000:], np.arange(4000) % 2, partition=DecideOrDefer(0.1, blind=True)
-    )
-    assert np.mean(clf.predict_mask(proba).sum(axis=1) == 1) > 0.3
+    proba, y = forest.predict_proba(X[2000:]), y[2000:]
+    shares = []
+    for rows in np.split(np.arange(10_000), 8):
+        partition = DecideOrDefer(0.1, blind=True)
+        clf = calibrate(proba[rows], y[rows], rows % 2, partition=partition)
+        shares.append(np.mean(clf.predict_mask(proba).sum(axis=1) == 1))
+    # A start that believed the forest would decide about a tenth.
+    assert np.mean(shares) > 0.4
 
 
 def test_cut_offs_that_would_cross_become_one():

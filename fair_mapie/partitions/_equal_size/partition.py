@@ -79,6 +79,9 @@ class EqualSetSize(BasePartition):
     mean_size : float, default=None
         With ``"marginal"``, spend this many labels on average in each group, as in
         :class:`Marginal`.
+    min_group_size : int, default=0
+        If `blind`, a group with fewer calibration rows, or people, sets no threshold,
+        counts in no gap and gets no promise. `guarantee_` names it.
 
     Attributes
     ----------
@@ -94,7 +97,7 @@ class EqualSetSize(BasePartition):
         raised, but not for a gap that ``"auto"`` chose to leave. With folds it is
         rougher: no row is new to all the models, so it can't show how they disagree.
     coverage_bound_ : float
-        With `mean_size`, an exact 95% lower bound on the coverage.
+        With `mean_size`, a 95% lower bound on the coverage, as in :class:`Marginal`.
     thresholds_ : ndarray of shape (n_groups, n_levels)
         Each group's threshold, or the median where rows have their own; if `blind`,
         that of all rows. A blind rule for two classes has one for each label, on
@@ -126,12 +129,14 @@ class EqualSetSize(BasePartition):
         intersect: bool = True,
         max_gap: float | Literal["auto"] = "auto",
         mean_size: float | None = None,
+        min_group_size: int = 0,
     ) -> None:
         self.guarantee = guarantee
         self.blind = blind
         self.intersect = intersect
         self.max_gap = max_gap
         self.mean_size = mean_size
+        self.min_group_size = min_group_size
 
     def check_settings(self, n_classes: int, n_groups: int) -> None:
         check_parameters(self, _CONSTRAINTS)
@@ -166,7 +171,7 @@ class EqualSetSize(BasePartition):
             self._scale: SizeScale = SizeCurves(calibration, rows)
             return self._scale
         learning = without_tiny_groups(calibration, rows) if self._per_group else rows
-        self._scale = self._learn_offsets(calibration, learning)
+        self._scale = self._learn_offsets(self._unnamed(calibration), learning)
         # With folds, all rows set the thresholds anyway.
         if self._per_group and calibration.folds is None:
             self._scale.tiny_groups = find_tiny_groups(calibration, rows)
@@ -217,7 +222,7 @@ class EqualSetSize(BasePartition):
         self._stops = stops if self.max_gap == "auto" else []
         self.expected_gap_ = check_remaining_gap(
             self,
-            calibration,
+            self._unnamed(calibration),
             self._scale.optimism,
             self.max_gap,
             stops,
@@ -257,6 +262,19 @@ class EqualSetSize(BasePartition):
         """Tell whether each group can have a threshold of its own that covers it."""
         return self._per_group and not self.blind and calibration.groups.ndim == 1
 
+    def _unnamed(self, calibration: Calibration) -> Calibration:
+        """Let the groups under `min_group_size` count in no gap, as missing ones do."""
+        keys = list(calibration.group_keys)
+        for group in self.small_groups_:
+            keys[group] = (
+                (keys[group][0], None) if calibration.groups.ndim == 2 else None
+            )
+        return (
+            replace(calibration, group_keys=keys)
+            if self.min_group_size
+            else calibration
+        )
+
     def _learn_offsets(self, calibration: Calibration, rows: Ints) -> SizeScale:
         if len(rows) < 2:
             calibration, rows = _made_up_rows(calibration)
@@ -271,9 +289,10 @@ class EqualSetSize(BasePartition):
     def _constraints(self, calibration: Calibration, rows: Ints) -> list[Constraint]:
         """Return one for each distinct level, in rising order. A budget has one."""
         members = _members(calibration, rows) if self._per_group else {}
-        if not self.blind:
-            for group in calibration.missing_value_groups:
-                members.pop(group, None)
+        for group in (
+            self.small_groups_ if self.blind else calibration.missing_value_groups
+        ):
+            members.pop(group, None)
         levels = np.unique(calibration.levels)
         if self.mean_size is not None:
             levels = levels[:1]
