@@ -72,11 +72,11 @@ def test_even_a_full_set_misses_it(partition):
 
 
 def test_deciding_such_a_row_is_an_error():
-    # Its stand-in label is the least probable, which in a tie is also the top one.
+    # Such a row is coded as its least probable label, which a high cap can decide.
     y = np.where(np.arange(2000) < 1000, 0, 2)
-    partition = DecideOrDefer(0.2, guarantee="marginal")
-    with pytest.warns(DeferralWarning, match="0 is never decided"):
-        calibrate(np.full((2000, 2), 0.5), y, partition=partition)
+    partition = DecideOrDefer({0: 0, 1: 0.7}, guarantee="marginal")
+    with pytest.warns(DeferralWarning, match="1 is never decided"):
+        calibrate(np.tile([0.6, 0.4], (2000, 1)), y, partition=partition)
 
 
 def test_label_clusters_promise_nothing_overall():

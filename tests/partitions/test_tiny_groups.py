@@ -26,6 +26,7 @@ def test_a_group_that_the_dropped_rows_leave_tiny_is_dropped_too():
 
 def test_rows_that_a_tiny_group_keeps_count_in_no_other_group():
     partition = EqualSetSize(intersect=False)
+    partition.small_groups_ = []
     cells = partition.learn(calibration(), ROWS).count_in(ROWS, GROUPS)
     assert_array_equal(cells[:10], [[0, -1]] * 10)
     assert_array_equal(cells[10:], GROUPS[10:])
