@@ -22,13 +22,13 @@ METHODS = {
     "marginal": {"partition": Marginal()},
     "by_group": {"partition": ByGroup()},
     "equal_size": {"partition": EqualSetSize()},
-    "equal_size_marginal": {"partition": EqualSetSize("marginal")},
-    "equal_size_blind": {"partition": EqualSetSize("marginal", blind=True)},
+    "equal_size_marginal": {"partition": EqualSetSize("marginal", max_gap=0)},
+    "equal_size_blind": {"partition": EqualSetSize("marginal", blind=True, max_gap=0)},
     "backward": {"partition": Backward()},
     "singleton": {"conformity_score": "singleton"},
     "recalibrated": {"recalibrate": True},
     "budget": {"partition": Marginal(mean_size=2)},
-    "equal_budget": {"partition": EqualSetSize("marginal", mean_size=2)},
+    "equal_budget": {"partition": EqualSetSize("marginal", max_gap=0, mean_size=2)},
 }
 # Fixed before the model was asked, as were the texts, the prompts and the analysis.
 COMPARISONS = [
