@@ -1,8 +1,6 @@
 """Every use of another library's private name."""
 
-from collections.abc import Iterable
 from copy import copy
-from inspect import signature
 from typing import Any
 
 from mapie.classification import SplitConformalClassifier
@@ -80,13 +78,7 @@ def check_parameters(estimator: Any, constraints: dict[str, list[Any]]) -> None:
 class WeightedScorerMixin:
     """Answers the question that searches put to scorers when routing is off."""
 
-    metrics: dict[str, Any]
-
-    @property
-    def takes_weights(self) -> bool:
-        """Whether every metric has a `sample_weight`."""
-        metrics: Iterable[Any] = self.metrics.values()
-        return all("sample_weight" in signature(m).parameters for m in metrics)
+    takes_weights: bool
 
     def _accept_sample_weight(self) -> bool:
         return self.takes_weights

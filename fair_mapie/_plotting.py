@@ -1,18 +1,14 @@
 """What all Displays share. Matplotlib is imported only when something is drawn."""
 
-from __future__ import annotations
-
 import textwrap
 import unicodedata
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fair_mapie._inputs import describe_key
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from fair_mapie._typing import Axes
 
 # The palette of Okabe and Ito. Colour never carries meaning without a marker or text.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -43,9 +43,8 @@ class Trials:
 
     def add_up(self, steps: Ints, values: Floats | None = None) -> Floats:
         """Sum the values of the rows that count. None counts the rows."""
-        return np.sum(
-            [self._add_column(own, steps, values) for own in self.cells.T], axis=0
-        )
+        by_attribute = [self._add_column(own, steps, values) for own in self.cells.T]
+        return np.sum(by_attribute, axis=0)
 
     def effective_counts(
         self, steps: Ints, event_steps: Ints, weights: Floats | None, risk: float
@@ -99,9 +98,8 @@ class Trials:
         rows = pd.DataFrame({"person": person_in_cell, "cell": cells})
         trials = rows.assign(step=steps, weight=weights, events=0.0)
         events = rows.assign(step=event_steps, weight=0.0, events=weights)
-        table = pd.concat(
-            [trials, events[event_steps < self.shape[1]]], ignore_index=True
-        )
+        events = events[event_steps < self.shape[1]]
+        table = pd.concat([trials, events], ignore_index=True)
         table = table.sort_values("step", kind="stable")
         after = table.groupby("person", sort=False)[["weight", "events"]].cumsum()
         before = after - table[["weight", "events"]]

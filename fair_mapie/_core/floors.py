@@ -51,13 +51,11 @@ def with_floors(calibration: Calibration, floors: Floats, rows: Ints) -> Calibra
     order, spans = sort_into_spans(calibration.y[rows], len(floors))
     for label in np.flatnonzero(floors):
         own = rows[order[spans[label]]]
-        table = calibration.tabulate(
-            own, calibration.scores[own], np.zeros_like(own), 1
-        )
+        scores = calibration.scores[own]
+        table = calibration.tabulate(own, scores, np.zeros_like(own), n_cells=1)
         quantiles[label] = table.thresholds(floors[[label]]).item()
         one_rank_lower = floors[label] - 1 / (table.effective_counts + 1)
         if one_rank_lower > 1e-9:
             one_below[label] = table.thresholds(one_rank_lower).item()
-    return replace(
-        calibration, score=FlooredScore(calibration.score, quantiles, one_below)
-    )
+    floored = FlooredScore(calibration.score, quantiles, one_below)
+    return replace(calibration, score=floored)

@@ -65,23 +65,35 @@ def kish_count(weights: Floats, squared_weights: Floats) -> Floats:
 def count_by_variance(
     variances: Floats, largest_deviations: Floats, sums: SurveySums
 ) -> Floats:
-    """Return the variance of the rows over the linearized variance of their mean.
+    """Return the effective sample size: the rows' variance over that of their mean.
+
+    With W the sum of the weights, s² the rows' variance and R the sum of the clusters'
+    squared residuals, the linearized (Taylor) variance of the mean is R / W². So::
+
+        n = s² / (R / W²) = W * (W * s²) / R
 
     A sample that lacks its rare bad clusters, or its rare heavy rows, underestimates
-    both the mean and its variance. So both variances get one more observation, which
-    deviates as far as a value can. It is either the heaviest row, or one independent
-    row's worth of weight in a cluster that deviates throughout. The count is never
-    above Kish's.
+    both the mean and its variance. So both sums get a pseudo-observation, as in the
+    interval of Agresti and Coull, at the largest deviation d that a value can have::
+
+        n = W * (W * s² + a * d²) / (R + b * d²)
+
+    It is the heaviest row, with a = h and b = h², or else one independent row's worth
+    of weight, u, in a cluster of weight c that deviates throughout: a = u and
+    b = u * c. Each of a and b takes the larger value. n is never above Kish's count.
     """
     with np.errstate(invalid="ignore", divide="ignore"):
+        # The size-biased mean weight of a row, and of a cluster (c).
         row_weight = sums.squared_weights / sums.weights
         cluster_weight = sums.squared_cluster_weights / sums.weights
-        row_squares = sums.weights * variances
-        # Where all values are equal, nothing shows that a cluster's rows can differ.
+        sum_of_squares = sums.weights * variances
+        # u = R / (W * s²) is the mean weight times the design effect. Where all values
+        # are equal, nothing shows that a cluster's rows can differ.
         independent_weight = np.where(
-            variances > 0, sums.squared_residuals / row_squares, cluster_weight
+            variances > 0, sums.squared_residuals / sum_of_squares, cluster_weight
         )
         independent_weight = np.clip(independent_weight, row_weight, cluster_weight)
+
         # The unseen cluster may be heavier than those seen, but not than the cell.
         scale = np.minimum(sums.heavier_by, sums.weights / cluster_weight)
         # A lone row is allowed for by `heaviest`.
@@ -89,9 +101,10 @@ def count_by_variance(
         independent_weight = scale * independent_weight
         cluster_weight = scale * cluster_weight
 
+        # a and b.
         extra_weight = np.maximum(sums.heaviest, independent_weight)
         extra_square = np.maximum(sums.heaviest**2, independent_weight * cluster_weight)
-        of_rows = row_squares + extra_weight * largest_deviations**2
+        of_rows = sum_of_squares + extra_weight * largest_deviations**2
         of_clusters = sums.squared_residuals + extra_square * largest_deviations**2
         counts = sums.weights * of_rows / of_clusters
     # fmin also gives a cell without rows its 0.

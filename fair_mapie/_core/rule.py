@@ -92,9 +92,8 @@ class Rule:
         def fill(rows: slice, blocks: Sequence[Floats]) -> None:
             def try_p_values(some: Ints, supposed: Ints) -> Floats:
                 own = [proba[some] for proba in blocks]
-                is_ignored = self._is_ignored(
-                    self.thresholds_for(own[0], supposed), supposed
-                )
+                thresholds = self.thresholds_for(own[0], supposed)
+                is_ignored = self._is_ignored(thresholds, supposed)
                 return np.where(is_ignored, IGNORED, ranks.compute(own, supposed))
 
             p[rows] = ranks.compute(blocks, groups[rows])
@@ -142,9 +141,8 @@ class Rule:
             # Without p-values, a label needs the votes of half of the models.
             votes = np.empty((len(blocks), *out.shape), dtype=bool)
             for proba, own in zip(blocks, votes, strict=True):
-                self.scorer.select(
-                    proba, groups, self.thresholds_for(proba, groups), own
-                )
+                thresholds = self.thresholds_for(proba, groups)
+                self.scorer.select(proba, groups, thresholds, own)
             out[:] = 2 * votes.sum(axis=0) >= len(blocks)
 
     def _try_sets(self, blocks: Sequence[Floats], rows: Ints, groups: Ints) -> Ints:

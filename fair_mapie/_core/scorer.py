@@ -82,11 +82,10 @@ class CellScorer:
         z = np.empty(len(rows))
         for part, proba in row_blocks(calibration.proba, rows, checked=True):
             scores = self.score.checked_scores(proba)
-            true_labels = np.arange(len(proba)), calibration.y[rows[part]]
+            y = calibration.y[rows[part]]
+            true_labels = np.arange(len(proba)), y
             if calibration.floors is not None:
-                scores[true_labels] = self.score.score_true_labels(
-                    proba, true_labels[1]
-                )
+                scores[true_labels] = self.score.score_true_labels(proba, y)
             z[part] = self._transform(scores, proba, groups[part])[true_labels]
 
         if len(rows):

@@ -69,9 +69,8 @@ class Cutoffs:
         for name, options in _OPTIONS.items():
             if getattr(self, name) not in options:
                 raise ValueError(f"{name} must be one of {preview(options)}")
-        if not isinstance(self.labels, list) or len(set(self.labels)) < len(
-            self.labels
-        ):
+        labels = self.labels
+        if not isinstance(labels, list) or len(set(labels)) < len(labels):
             raise ValueError("labels must list each label once")
         if len(set(map(tuple, self.groups))) < len(self.groups):
             raise ValueError("groups must list each group once")
@@ -80,9 +79,8 @@ class Cutoffs:
         if [len(row) for row in self.cutoffs] != [len(self.labels)] * len(self.groups):
             raise ValueError("cutoffs must have a number for each group and label")
         for row in self.cutoffs:
-            if not all(
-                type(value) in (int, float) and 0 <= value <= NEVER for value in row
-            ):
+            are_numbers = set(map(type, row)) <= {int, float}
+            if not are_numbers or not all(0 <= value <= NEVER for value in row):
                 raise ValueError(
                     f"cutoffs must be numbers from 0 to 2; got {preview(row)}"
                 )

@@ -18,7 +18,7 @@ from fair_mapie._estimators.group_index import (
 )
 from fair_mapie._estimators.predictor import Predictor
 from fair_mapie._estimators.recalibrate import Recalibrated, apply_maps, recalibrate
-from fair_mapie._estimators.sample import Sample, keep, read_sample
+from fair_mapie._estimators.sample import Metadata, Sample, keep, read_sample
 from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import (
     Groups,
@@ -44,7 +44,7 @@ def read_for_partition(
     settings: Settings,
     X: Data,
     y: Data,
-    metadata: dict[str, Data],
+    metadata: Metadata,
     classes: Data = None,
 ) -> Sample:
     """Read the user's rows, with the attributes if the partition uses them."""
@@ -52,19 +52,12 @@ def read_for_partition(
     n_rows = count_rows(y if isinstance(X, Mapping) else X)
     partition, attributes = settings.partition, None
     if partition.uses_groups:
-        given = metadata["sensitive_features"]
+        given = metadata.sensitive_features
         features = choose_groups(X, given, settings.sensitive_columns)
         attributes = read_attributes(partition, features, n_rows)
-    groups, weights = metadata["groups"], metadata["sample_weight"]
-    sample = read_sample(
-        n_rows,
-        y,
-        attributes,
-        groups,
-        weights,
-        classes,
-        isinstance(partition, DecideOrDefer),
-    )
+    groups, weights = metadata.groups, metadata.sample_weight
+    allow_missing = isinstance(partition, DecideOrDefer)
+    sample = read_sample(n_rows, y, attributes, groups, weights, classes, allow_missing)
     if sample.attributes is not None:
         check_attributes(sample.attributes, partition.intersect)
         warn_of_missing(sample.attributes, partition.intersect)
@@ -76,7 +69,7 @@ def conformalize_models(
     models: Models,
     X: Data,
     y: Data,
-    metadata: dict[str, Data],
+    metadata: Metadata,
     random_state: Seed,
     earlier: Predictor | None = None,
     known_groups: Groups | None = None,
@@ -86,7 +79,7 @@ def conformalize_models(
     These rows may not show all of `known_groups`, or the `earlier` order of the labels.
     """
     for name in [] if earlier is None else earlier.design:
-        if metadata[name] is None:
+        if getattr(metadata, name) is None:
             plain = "range(n_rows)" if name == "groups" else "np.ones(n_rows)"
             raise ValueError(
                 f"The last calibration had {name}, and without it the sets may cover "
@@ -102,7 +95,7 @@ def conformalize_models(
     if sample.label_order is None and earlier is not None:
         sample = replace(sample, label_order=earlier.label_order)
 
-    X, y, groups = (keep(own, sample.kept) for own in (X, y, metadata["groups"]))
+    X, y, groups = (keep(own, sample.kept) for own in (X, y, metadata.groups))
     proba = average(models.predict_each(X))
     if models.fingerprint is not None:
         models.fingerprint.check_new(X, y, groups)
@@ -116,15 +109,14 @@ def check_problem(
 
     Return the groups and the labels' floors, if there are any.
     """
+    classes = check_classes(sample.classes, "The model's classes_")
     index, groups = None, ["all"]
     if settings.partition.uses_groups and sample.attributes is not None:
         index = GroupIndex(sample.attributes, settings.partition.intersect)
         groups = index.keys
     floors = None
     if settings.min_label_coverage is not None:
-        given = read_caps(
-            settings.min_label_coverage, sample.classes, "min_label_coverage"
-        )
+        given = read_caps(settings.min_label_coverage, classes, "min_label_coverage")
         floors = np.nan_to_num(given) if np.any(given > 0) else None
     design = {
         "cv": splits is not None and splits.folds is not None,
@@ -133,13 +125,7 @@ def check_problem(
         "training weights": splits is not None and sample.weights is not None,
         "min_label_coverage": floors is not None,
     }
-    prepare(
-        copy(settings.partition),
-        check_classes(sample.classes, "The model's classes_"),
-        groups,
-        settings.levels,
-        design,
-    )
+    prepare(copy(settings.partition), classes, groups, settings.levels, design)
     # A score checks its settings when it is fitted.
     fit_score(settings.score, sample.classes, sample.label_order, 0)
 

@@ -23,9 +23,9 @@ from fair_mapie._estimators.calibrate import (
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
 from fair_mapie._estimators.predictor import Predictor
 from fair_mapie._estimators.routing import route_to_model
-from fair_mapie._estimators.sample import keep, keep_in_splits
+from fair_mapie._estimators.sample import Metadata, keep, keep_in_splits
 from fair_mapie._estimators.saving import VersionedPickleMixin
-from fair_mapie._estimators.settings import Settings, read_settings
+from fair_mapie._estimators.settings import Settings
 from fair_mapie._estimators.split_conformal import (
     FairSplitConformalClassifier,
     as_split_classifier,
@@ -209,16 +209,10 @@ class FairConformalClassifier(
         """
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
-        metadata = {
-            "sensitive_features": sensitive_features,
-            "groups": groups,
-            "sample_weight": sample_weight,
-        }
+        metadata = Metadata(sensitive_features, groups, sample_weight)
         # Even where the partition ignores the groups, a search's scorer has used them.
-        check_aligned(X=X, y=y, **metadata, **fit_params)
-        params, metadata["sample_weight"] = route_to_model(
-            self, X, metadata, fit_params
-        )
+        check_aligned(X=X, y=y, **vars(metadata), **fit_params)
+        params, metadata.sample_weight = route_to_model(self, X, metadata, fit_params)
         if is_prefit(self.estimator):
             self._check_nothing_for_training(params)
             settings, _, seed = self._read_parameters()
@@ -272,12 +266,8 @@ class FairConformalClassifier(
             models = Models.of(self.estimator, X, earlier.models if earlier else None)
         else:
             models = get_predictor(self).models
-        metadata = {
-            "sensitive_features": sensitive_features,
-            "groups": groups,
-            "sample_weight": sample_weight,
-        }
-        check_aligned(X=X, y=y, **metadata)
+        metadata = Metadata(sensitive_features, groups, sample_weight)
+        check_aligned(X=X, y=y, **vars(metadata))
         settings, _, seed = self._read_parameters()
         known_groups = getattr(self, "_fit_groups", None)
         self.predictor_ = conformalize_models(
@@ -384,7 +374,7 @@ class FairConformalClassifier(
     def _read_parameters(self) -> tuple[Settings, int, int]:
         """Return the settings, and the seeds of the split and of calibration."""
         check_parameters(self, _CONSTRAINTS)
-        settings = read_settings(
+        settings = Settings(
             self.partition,
             self.confidence_level,
             self.conformity_score,
@@ -413,12 +403,12 @@ class FairConformalClassifier(
             )
 
     def _train(
-        self, X: Data, y: Data, metadata: dict[str, Data], params: dict[str, Any]
+        self, X: Data, y: Data, metadata: Metadata, params: dict[str, Any]
     ) -> Predictor:
         """Split the rows, train on some, and calibrate on the others."""
         settings, split_seed, seed = self._read_parameters()
         sample = read_for_partition(settings, X, y, metadata)
-        cv, groups = self.cv, metadata["groups"]
+        cv, groups = self.cv, metadata.groups
         if sample.kept is not None:
             cv = keep_in_splits(cv, sample.kept, count_rows(X))
             params = take_param_rows(X, params, sample.kept)

@@ -113,9 +113,8 @@ class GroupIndex:
                 lists.append(self._combinations(numbers[key], has_answer[key]))
         list_of_key = np.where(needs_list, needs_list.cumsum() - 1, -1)
         bounds = np.cumsum([0, *map(len, lists)])
-        return by_row, Candidates(
-            list_of_key[groups.codes], bounds, np.concatenate(lists)
-        )
+        list_of_row = list_of_key[groups.codes]
+        return by_row, Candidates(list_of_row, bounds, np.concatenate(lists))
 
     def _has_new_answer(self, groups: Groups) -> Bools:
         """Tell which rows gave an answer that nobody gave in calibration."""

@@ -144,7 +144,16 @@ class Predictor:
     ) -> Bools:
         """Return the sets, lazily for a Dask collection."""
         if is_lazy(X):
-            return self._predict_lazily(X, sensitive_features, score_params, transform)
+            predict = partial(
+                self.predict_mask, score_params=score_params, transform=transform
+            )
+            if not self.reads_groups and transform is None:
+                sensitive_features = None
+            shape: tuple[int, ...] = (len(self.models.classes),)
+            if self.settings.has_level_axis:
+                shape += (len(self.settings.levels),)
+            return map_masks(predict, shape, X=X, sensitive_features=sensitive_features)
+
         rule, n_jobs = self.rule_for(score_params), self.settings.n_jobs
         parts = self.parts(X, sensitive_features, transform)
         masks = join([rule.predict_masks(*part, n_jobs) for part in parts])
@@ -174,23 +183,6 @@ class Predictor:
     def __getstate__(self) -> dict[str, Any]:
         # The rule has all that prediction needs, without the order of the rows.
         return vars(self) | {"row_scores": None}
-
-    def _predict_lazily(
-        self,
-        X: Data,
-        sensitive_features: Data,
-        score_params: dict[str, Any] | None,
-        transform: Preprocess | None,
-    ) -> Bools:
-        row_shape: tuple[int, ...] = (len(self.models.classes),)
-        if self.settings.has_level_axis:
-            row_shape += (len(self.settings.levels),)
-        if not self.reads_groups and transform is None:
-            sensitive_features = None
-        predict = partial(
-            self.predict_mask, score_params=score_params, transform=transform
-        )
-        return map_masks(predict, row_shape, X=X, sensitive_features=sensitive_features)
 
 
 def join(parts: Sequence[np.ndarray[Any, Any]]) -> np.ndarray[Any, Any]:

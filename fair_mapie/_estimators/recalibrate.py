@@ -1,6 +1,5 @@
 """Whether to recalibrate the probabilities, and which rows teach the map."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,15 +109,13 @@ def _learn(
         own = sample.weights[rows]
         # On this scale they add up to the number of people that they are worth.
         weights = weights * own * (weights @ own) / (weights @ own**2)
-    teaching = read_rows(proba, rows), sample.y[rows], weights, per_class
-    return recall(memory, partial(_learn_map, *teaching), "recalibration", teaching)
+    proba = read_rows(proba, rows)
+    teaching = proba, sample.y[rows], weights, per_class
 
+    def learn() -> Recalibration:
+        return keep_class_mix(learn_recalibration(*teaching), proba, weights)
 
-def _learn_map(
-    proba: Floats, y: Ints, weights: Floats, per_class: bool
-) -> Recalibration:
-    recalibration = learn_recalibration(proba, y, weights, per_class)
-    return keep_class_mix(recalibration, proba, weights)
+    return recall(memory, learn, "recalibration", teaching)
 
 
 def _apply(recalibration: Recalibration, proba: Floats) -> Floats:

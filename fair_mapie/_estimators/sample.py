@@ -21,6 +21,15 @@ from fair_mapie._inputs.weights import read_weights, relative_weights
 from fair_mapie._typing import Data, Floats, Ints
 
 
+@dataclass
+class Metadata:
+    """What the user passed for each row, beside X and y."""
+
+    sensitive_features: Data
+    groups: Data
+    sample_weight: Data
+
+
 @dataclass(frozen=True)
 class Sample:
     """Each row's label, groups, person and weight. Rows of weight 0 are left out."""

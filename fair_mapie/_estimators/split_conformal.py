@@ -1,6 +1,7 @@
 """MAPIE's split conformal classifier, as an adapter over the core."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -11,8 +12,9 @@ from fair_mapie._compat import MapieStateMixin
 from fair_mapie._estimators.calibrate import conformalize_models
 from fair_mapie._estimators.mixin import SetPredictorMixin, get_predictor
 from fair_mapie._estimators.predictor import Predictor
+from fair_mapie._estimators.sample import Metadata
 from fair_mapie._estimators.saving import VersionedPickleMixin
-from fair_mapie._estimators.settings import read_settings
+from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import check_aligned, check_spellings, read_labels
 from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.fitted import Models
@@ -88,7 +90,7 @@ class FairSplitConformalClassifier(
         allow_empty: bool = True,
         handle_unknown: Literal["error", "full_set"] = "error",
     ) -> None:
-        self._settings = read_settings(
+        self._settings = Settings(
             partition,
             confidence_level,
             conformity_score,
@@ -169,12 +171,8 @@ class FairSplitConformalClassifier(
         X, y = X_conformalize, y_conformalize
         if not self._settings.partition.uses_groups:
             sensitive_features = None
-        metadata = {
-            "sensitive_features": sensitive_features,
-            "groups": groups,
-            "sample_weight": sample_weight,
-        }
-        check_aligned(X=X, y=y, **metadata)
+        metadata = Metadata(sensitive_features, groups, sample_weight)
+        check_aligned(X=X, y=y, **vars(metadata))
         model = self.get_fitted_model()
         if model is None:
             raise NotFittedError("With prefit=False, call fit before conformalize.")
@@ -216,16 +214,13 @@ def as_split_classifier(
     predictor: Predictor, random_state: Seed
 ) -> FairSplitConformalClassifier:
     """Return MAPIE's kind of classifier, with one fitted model's thresholds."""
-    settings = replace(predictor.settings, sensitive_columns=None)
+    settings = copy(predictor.settings)
+    # That kind has neither of these parameters.
+    settings.sensitive_columns = None
+    settings.recalibrate = False
+    model, levels = predictor.models.members[0], list(settings.levels)
     clf = FairSplitConformalClassifier(
-        predictor.models.members[0],
-        list(settings.levels) if settings.has_level_axis else settings.levels[0],
-        settings.score,
-        n_jobs=settings.n_jobs,
-        random_state=random_state,
-        partition=settings.partition,
-        min_label_coverage=settings.min_label_coverage,
-        allow_empty=settings.allow_empty,
-        handle_unknown=settings.handle_unknown,
+        model, levels, settings.score, n_jobs=settings.n_jobs, random_state=random_state
     )
+    clf._settings = settings
     return clf._adopt(replace(predictor, settings=settings))

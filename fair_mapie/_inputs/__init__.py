@@ -31,6 +31,5 @@ from fair_mapie._inputs.parameters import make_generator as make_generator
 from fair_mapie._inputs.probabilities import (
     read_class_probabilities as read_class_probabilities,
 )
-from fair_mapie._inputs.probabilities import read_probabilities as read_probabilities
 from fair_mapie._inputs.sets import count_labels as count_labels
 from fair_mapie._inputs.sets import read_sets as read_sets

@@ -34,12 +34,6 @@ def read_class_probabilities(proba: Data, classes: Data, name: str) -> Floats:
         ) from error
 
 
-def read_probabilities(proba: Data, n_classes: int) -> Floats:
-    """Read probabilities by position."""
-    array = containers.as_array(proba, "The table of probabilities", mixed=False)
-    return read_class_probabilities(array, range(n_classes), "proba")
-
-
 def _in_class_order(proba: Data, classes: Data, name: str) -> Data:
     """Read a frame, or a column that has a dict or a vector in each row."""
     first = containers.first_value(proba)

@@ -181,9 +181,8 @@ def _learn_basis(proba: Floats, weights: Floats) -> _Basis:
     # Rows that are all the same have no spread to divide by.
     strengths = (spreads / max(spreads[0], np.finfo(float).tiny)) ** 2
 
-    scales, directions = _leading_directions(
-        np.sqrt(weights)[:, None] * proba, _MAX_RANK
-    )
+    weighted = np.sqrt(weights)[:, None] * proba
+    scales, directions = _leading_directions(weighted, _MAX_RANK)
     totals = weights @ (proba * (1 - proba)) + 1
     co_occurrence = _CoOccurrence(scales[:, None] * directions, totals[:, None])
     return _Basis(

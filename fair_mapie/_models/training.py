@@ -58,9 +58,8 @@ def train(
             for member, rows in enumerate(splits.held_out)
         ]
     except Exception as error:  # Each library raises a type of its own.
-        _blame_rare_classes(
-            error, model, [codes[rows] for rows in training_rows], labels
-        )
+        codes_by_fold = [codes[rows] for rows in training_rows]
+        _blame_rare_classes(error, model, codes_by_fold, labels)
         raise
     return models, np.concatenate(proba)
 

@@ -15,7 +15,7 @@ from fair_mapie.inspection import _tables as tables
 from fair_mapie.inspection._estimates import estimate_all
 from fair_mapie.inspection._gaps import find_gaps
 from fair_mapie.inspection._method import Record
-from fair_mapie.inspection._page import as_page, record_audit
+from fair_mapie.inspection._page import as_page
 from fair_mapie.inspection._reading import Reader
 from fair_mapie.inspection._rendering import as_fragment, as_text, main_tables
 from fair_mapie.inspection._rows import AuditRows
@@ -319,9 +319,9 @@ def audit(
         sensitive_features,
         labels,
         intersect,
+        sample_weight,
         control_features,
         groups,
-        sample_weight,
         baseline=baseline,
         features=features,
     )
@@ -371,7 +371,7 @@ def audit(
         changes=changes,
         subgroups=subgroups,
         _rules=rules,
-        _record=record_audit(rows, overall),
+        _record=Record(rows, overall),
     )
 
 

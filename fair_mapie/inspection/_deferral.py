@@ -10,7 +10,7 @@ from fair_mapie._inputs import (
     check_aligned,
     check_classes,
     column_names,
-    read_probabilities,
+    read_class_probabilities,
     row_blocks,
 )
 from fair_mapie._inputs.people import take
@@ -44,12 +44,7 @@ def deferral_curves(
     top_sets, confidences = _read_top_labels(proba, labels)
     # As sets of the top label alone, the columns are matched and ordered as in `audit`.
     rows = AuditRows.read(
-        y_true,
-        top_sets,
-        sensitive_features,
-        labels,
-        intersect,
-        sample_weight=sample_weight,
+        y_true, top_sets, sensitive_features, labels, intersect, sample_weight
     )
     if sample_weight is not None:
         confidences = confidences[read_weights(sample_weight, len(confidences)) > 0]
@@ -81,7 +76,7 @@ def _read_top_labels(proba: Data, labels: Data) -> tuple[Data, Floats]:
     n_labels = array.shape[1]
     if labels is not None:
         n_labels = len(check_classes(labels, "labels"))
-    array = read_probabilities(array, n_labels)
+    array = read_class_probabilities(array, range(n_labels), "proba")
 
     mask = np.empty(array.shape, dtype=bool)
     confidences = np.empty((len(array), 2 if n_labels == 2 else 1))

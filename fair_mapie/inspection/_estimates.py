@@ -89,9 +89,8 @@ class Breakdown:
             "group": cells.groups,
             "is_complete": is_complete,
         }
-        return cls(
-            rows, keys, Tally.of(cells.codes, n_cells, rows.weights, rows.people)
-        )
+        tally = Tally.of(cells.codes, n_cells, rows.weights, rows.people)
+        return cls(rows, keys, tally)
 
     @property
     def heaviest(self) -> float:

@@ -1,6 +1,8 @@
-"""What a fitted estimator says of how its sets are made."""
+"""What a page records: what was audited, and how an estimator makes its sets."""
 
-from typing import Any, NamedTuple
+from datetime import date
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +11,13 @@ from fair_mapie._cutoffs.table import Cutoffs
 from fair_mapie._estimators.mixin import get_predictor
 from fair_mapie._inputs import preview, to_list
 from fair_mapie._plotting import printable
-from fair_mapie.inspection._wording import join, quote
+from fair_mapie.inspection._reading import describe_rows
+from fair_mapie.inspection._rows import AuditRows
+from fair_mapie.inspection._wording import column_names, join, quote
 from fair_mapie.model_selection._pipelines import unwrap
 from fair_mapie.partitions import DecideOrDefer
 
+_MAX_NAMED_LABELS = 30
 _ON_COVERAGE = (
     "Unless it says otherwise, the guarantee tells where coverage reaches the "
     "confidence level, on average over calibrations. It is for new cases that are like "
@@ -26,33 +31,46 @@ _ON_CAPS = (
 )
 
 
-class Record(NamedTuple):
+class Record:
     """What a filed page needs beside an audit's frames. It keeps no rows.
 
     `labels` are only positions if they aren't named. `decisions` and `referral` are the
     user's words for them, and `decided` the labels that some row gets alone.
     """
 
-    scope: dict[str, str]
-    labels: list[Any]
-    labels_are_named: bool
-    are_decisions: bool
-    decisions: list[Any]
-    referral: str
-    decided: list[Any]
-    largest_size: int
+    def __init__(self, rows: AuditRows, overall: pd.Series) -> None:
+        self.labels = rows.labels
+        self.labels_are_named = rows.outcomes.labels is not None
+        self.are_decisions = rows.decides_or_defers
+        self.decisions = rows.decision_names
+        self.referral = rows.attrs.get("deferred") or "referred"
+        self.decided = [rows.labels[label] for label in np.unique(rows.decisions)]
+        self.largest_size = int(rows.outcomes.sizes.max())
+
+        labels = "their names were not given"
+        if rows.outcomes.labels:
+            labels = join(list(map(quote, rows.labels)), _MAX_NAMED_LABELS)
+        attributes = []
+        for groups in rows.attributes:
+            combined = " combined" if len(groups.names) > 1 else ""
+            name = join(column_names(groups)) + combined
+            attributes.append(f"{name} ({groups.is_complete.sum():,} groups)")
+        self.scope = {
+            "Data": describe_rows(overall),
+            "Labels": f"{len(rows.labels):,}: {labels}",
+            "Attributes": "; ".join(attributes),
+        }
+        if rows.control is not None:
+            self.scope["Compared within"] = join(column_names(rows.control))
+        # The day of the audit, since its page may be written later.
+        version = import_module("fair_mapie").__version__
+        self.scope["Made"] = f"{date.today()}, with fair_mapie {version}"
 
 
-class Method(NamedTuple):
-    """Facts under their headings, those of any policy, and the thresholds as text."""
-
-    facts: dict[str, str]
-    policy: dict[str, str]
-    thresholds: pd.DataFrame
-
-
-def describe_method(estimator: Any, record: Record) -> Method:
-    """Read the model, the method, the guarantee and the thresholds."""
+def describe_method(
+    estimator: Any, record: Record
+) -> tuple[dict[str, str], dict[str, str], pd.DataFrame]:
+    """Return the facts of the method, those of any policy, and the thresholds."""
     steps, classifier, _ = unwrap(estimator)
     predictor = get_predictor(classifier)
     classes = to_list(predictor.models.classes)
@@ -78,7 +96,7 @@ def describe_method(estimator: Any, record: Record) -> Method:
     if isinstance(settings.partition, DecideOrDefer):
         # It reads no score, and its table has the caps.
         policy, table = _describe_policy(table, classes, record)
-        return Method(facts, policy | {"Guarantee": guarantee}, _as_text(table))
+        return facts, policy | {"Guarantee": guarantee}, _as_text(table)
 
     _check_full_sets(classifier, record)
     facts["Conformity score"] = _one_line(settings.score)
@@ -90,7 +108,7 @@ def describe_method(estimator: Any, record: Record) -> Method:
             f"set if its score is at most its own threshold: {join(scores)}."
         )
     facts |= {"Guarantee": guarantee, "Its meaning": _ON_COVERAGE}
-    return Method(facts, {}, _as_text(table))
+    return facts, {}, _as_text(table)
 
 
 def _describe_policy(
@@ -104,21 +122,17 @@ def _describe_policy(
         )
     # As text, like a frame's header.
     names = list(map(str, record.labels if record.labels_are_named else classes))
-    words = dict(zip(names, record.decisions, strict=True))
     lines = {}
-    for name, label in zip(names, record.labels, strict=True):
+    for name, label, word in zip(names, record.labels, record.decisions, strict=True):
         thresholds = table["threshold"][table["label"].map(str) == name]
-        rule = (
-            f"If the probability of {quote(name)} is above {_spell(thresholds.min())}"
-        )
-        if (thresholds == np.inf).all():
-            rule = "Never"
-        if rule == "Never" and label in record.decided:
+        is_never = (thresholds == np.inf).all()
+        if is_never and label in record.decided:
             raise ValueError(
                 f"estimator never decides {name!r}, but some of the audited sets do. "
                 "Pass the estimator that made the sets."
             )
-        lines[f"Decision {quote(words[name])}"] = rule
+        rule = f"the probability of {quote(name)} is above {_spell(thresholds.min())}"
+        lines[f"Decision {quote(word)}"] = "Never" if is_never else f"If {rule}"
 
     if table.groupby("label")["threshold"].nunique().max() > 1:
         thresholds = table["threshold"].astype(object)

@@ -1,9 +1,7 @@
 """A watch on each group's errors, which may be consulted any number of times."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,11 +20,8 @@ from fair_mapie._inputs.groups import check_answered, warn_of_missing
 from fair_mapie._inputs.labels import warn_of_new_labels
 from fair_mapie._inputs.parameters import read_caps
 from fair_mapie._plotting import get_axes, plain_text, series_style
-from fair_mapie._typing import Bools, Data, Floats, Ints
+from fair_mapie._typing import Axes, Bools, Data, Floats, Ints
 from fair_mapie.metrics._outcomes import Outcomes
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # The sizes of a rise, as log odds ratios to the cap. One between two of them gathers
 # evidence about nine tenths as fast as if its size were known.
@@ -207,9 +202,8 @@ def _read_targets(
         caps = read_caps(max_error, known)
         for i in np.flatnonzero(~np.isnan(caps)):
             is_decided = in_all_rows(outcomes.mask[:, i] & (outcomes.sizes == 1))
-            targets.append(
-                (f"max_error[{describe_key(known[i])}]", caps[i], is_decided)
-            )
+            name = f"max_error[{describe_key(known[i])}]"
+            targets.append((name, caps[i], is_decided))
     return in_all_rows(~outcomes.covered), targets
 
 

@@ -3,9 +3,8 @@
 import warnings
 from base64 import b64encode
 from collections.abc import Iterator
-from datetime import date
 from html import escape
-from importlib import import_module, resources
+from importlib import resources
 from io import BytesIO
 from string import Template
 from typing import Any
@@ -18,7 +17,6 @@ from fair_mapie.inspection._method import Record, describe_method
 from fair_mapie.inspection._plots.changes import ChangeDisplay
 from fair_mapie.inspection._plots.decisions import plot_decisions
 from fair_mapie.inspection._plots.tables import GroupMetricsDisplay, LabelMetricsDisplay
-from fair_mapie.inspection._reading import describe_rows
 from fair_mapie.inspection._rendering import (
     MAX_ROWS,
     html_list,
@@ -26,11 +24,8 @@ from fair_mapie.inspection._rendering import (
     main_tables,
     worst_rows,
 )
-from fair_mapie.inspection._rows import AuditRows
 from fair_mapie.inspection._tables import DECISION_LEVEL, LABEL_LEVEL, labels_and_groups
-from fair_mapie.inspection._wording import column_names, join, quote
 
-_MAX_NAMED_LABELS = 30
 _CONCLUSIONS = {
     None: "No verdict: no target was set.",
     "missed": "Verdict: not passed, as a target is missed.",
@@ -45,39 +40,6 @@ _ON_DECISIONS = (
     "Each case is decided for one label, or referred to a person. A decision is wrong "
     "if the true label is another. Coverage is the share decided rightly or referred."
 )
-
-
-def record_audit(rows: AuditRows, overall: pd.Series) -> Record:
-    """Note the facts as the audit runs, since its page may be written later."""
-    labels = "their names were not given"
-    if rows.outcomes.labels:
-        labels = join(list(map(quote, rows.labels)), _MAX_NAMED_LABELS)
-    attributes = []
-    for groups in rows.attributes:
-        combined = " combined" if len(groups.names) > 1 else ""
-        n_groups = groups.is_complete.sum()
-        attributes.append(
-            f"{join(column_names(groups))}{combined} ({n_groups:,} groups)"
-        )
-    scope = {
-        "Data": describe_rows(overall),
-        "Labels": f"{len(rows.labels):,}: {labels}",
-        "Attributes": "; ".join(attributes),
-    }
-    if rows.control is not None:
-        scope["Compared within"] = join(column_names(rows.control))
-    version = import_module("fair_mapie").__version__
-    scope["Made"] = f"{date.today()}, with fair_mapie {version}"
-    return Record(
-        scope=scope,
-        labels=rows.labels,
-        labels_are_named=rows.outcomes.labels is not None,
-        are_decisions=rows.decides_or_defers,
-        decisions=rows.decision_names,
-        referral=rows.attrs.get("deferred") or "referred",
-        largest_size=int(rows.outcomes.sizes.max()),
-        decided=[rows.labels[label] for label in np.unique(rows.decisions)],
-    )
 
 
 def as_page(audit: Any, record: Record, title: str | None, estimator: Any) -> str:
@@ -127,9 +89,8 @@ def _html_decisions(audit: Any, record: Record) -> str:
     labels = index.codes[index.names.index(DECISION_LEVEL)]
     # Each label's rows are in the order of the table by group.
     rates = audit.by_decision["decision_rate"].to_numpy()[labels.argsort(kind="stable")]
-    rates = pd.DataFrame(
-        rates.reshape(len(record.labels), -1).T, audit.by_group.index, record.decisions
-    )
+    rates = rates.reshape(len(record.labels), -1).T
+    rates = pd.DataFrame(rates, audit.by_group.index, record.decisions)
     shown, note = worst_rows(audit.by_group)
     figure = plot_decisions(rates[rates.index.isin(shown.index)], record.referral)
     return _html_image(f"Each group's decisions{note}", figure)

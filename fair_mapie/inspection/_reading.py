@@ -49,9 +49,7 @@ class Reader:
 
     def read(self, gaps: dict[str, list[Gap]], targets: list[Target]) -> list[str]:
         """Return any changes, the verdicts, what is wrong, and what stays open."""
-        targets = sorted(
-            targets, key=lambda target: _VERDICT_ORDER.index(target.verdict)
-        )
+        targets = sorted(targets, key=lambda own: _VERDICT_ORDER.index(own.verdict))
         if self.rows.decides_or_defers:
             # It would repeat the gap in size, which is told as the share deferred.
             gaps = {name: gaps[name] for name in gaps if name != "singleton_rate"}
@@ -87,9 +85,8 @@ class Reader:
                 most = amounts.argmax()
                 if amounts[most] > 0:
                     name = self.wording.name_affected(cells[most])
-                    parts.append(
-                        f"{name} ({before[most]:{form}} to {after[most]:{form}})"
-                    )
+                    values = f"{before[most]:{form}} to {after[most]:{form}}"
+                    parts.append(f"{name} ({values})")
             who = f"most for {join(parts)}" if parts else "for nobody, beyond chance"
             yield f"Against the baseline, {words} {who}."
 
@@ -211,12 +208,11 @@ class Reader:
             share = overall["full_set_rate"]
             return f"Of all {describe_rows(overall)}, {share:.1%} are referred."
         parts = [f"a set holds {overall['mean_set_size']:.2f} labels on average"]
+        unknown = "; coverage is unknown without every outcome"
         if self.rows.has_truth:
             parts.append(f"the true label {overall['coverage']:.1%} of the time")
+            unknown = ""
         parts.append(f"just one label {overall['singleton_rate']:.1%} of the time")
-        unknown = (
-            "" if self.rows.has_truth else "; coverage is unknown without every outcome"
-        )
         return f"Over all {describe_rows(overall)}, {join(parts)}{unknown}."
 
     def _left_out(self) -> Iterator[str]:
@@ -232,9 +228,8 @@ class Reader:
                 f"Values are missing for {join(parts)} of the rows: those are shown as "
                 f"{MISSING}, are outside the gaps, and may differ from the others."
             )
-        alone = list(
-            map(self.wording.name_in_stratum, alone_in_stratum(self.estimates))
-        )
+        cells = alone_in_stratum(self.estimates)
+        alone = [self.wording.name_in_stratum(cell) for cell in cells]
         if alone:
             yield (
                 f"No other group has cases like those of {join(alone, _MAX_NAMED)}, "

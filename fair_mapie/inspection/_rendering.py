@@ -85,9 +85,8 @@ def worst_rows(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     if len(table) <= max_rows:
         return table, ""
     column = next(name for name in _WORST_BY if name in table)
-    worst_first = np.argsort(
-        _WORST_BY[column] * table[column].to_numpy(), kind="stable"
-    )
+    standing = _WORST_BY[column] * table[column].to_numpy()
+    worst_first = np.argsort(standing, kind="stable")
     shown = table.iloc[np.sort(worst_first[:max_rows])]
     return shown, f": the worst {max_rows} of {len(table):,}"
 

@@ -66,9 +66,9 @@ class AuditRows:
         sensitive_features: Data,
         labels: Data,
         intersect: bool = True,
+        sample_weight: Data = None,
         control_features: Data = None,
         groups: Data = None,
-        sample_weight: Data = None,
         warn: bool = True,
         baseline: Data = None,
         features: Data = None,
@@ -250,8 +250,7 @@ def _take(data: Data, weights: Floats, name: str) -> Data:
         return [_take(column, weights, name) for column in data]
     if count_rows(data) != len(weights):
         raise ValueError(f"{name} has {count_rows(data)} rows, not {len(weights)}.")
-    rows = np.flatnonzero(weights)
-    return data[rows] if isinstance(data, pd.Index) else take_rows(data, rows)
+    return take_rows(data, np.flatnonzero(weights))
 
 
 def _in_label_order(outcomes: Outcomes, order: list[Any]) -> Outcomes:

@@ -199,10 +199,9 @@ class _Search:
         for name, column in table.items():
             part = column.iloc[searched]
             for relation, value in _comparisons(part):
-                self.conditions.append(
-                    Condition(name, part.dtype.kind, relation, value)
-                )
-                masks.append(self.conditions[-1].holds(part))
+                condition = Condition(name, part.dtype.kind, relation, value)
+                self.conditions.append(condition)
+                masks.append(condition.holds(part))
         self.masks = np.array(masks)
 
     def confirm(self, quantity: str, risk: float) -> dict[Subgroup, Data]:

@@ -77,12 +77,12 @@ def tabulate_changes(
         # Rounding may leave a baseline of 0 just below it.
         columns[f"baseline_{quantity}"] = np.maximum(after - changes["value"], 0)
         columns |= {quantity: after} | figures(change, changes)
-    keys = [
-        rows.all_labels[cell["label"]]
-        if kind == "label"
-        else _key(rows, cell, subgroups)
-        for cell, kind in zip(cells, columns["kind"], strict=True)
-    ]
+    keys = []
+    for cell in cells:
+        if cell["label"] == ALL:
+            keys.append(_key(rows, cell, subgroups))
+        else:
+            keys.append(rows.all_labels[cell["label"]])
     return pd.DataFrame(columns, pd.Index(keys, dtype=object, tupleize_cols=False))
 
 
@@ -156,14 +156,11 @@ def tabulate_targets(
         if own.label != ALL:
             name += f"[{describe_key(rows.labels[own.label])}]"
         names.append(name)
-        records.append(
-            (own.limit, own.value, *own.interval, own.verdict, own.rows_needed)
-        )
+        result = own.value, *own.interval, own.verdict, own.rows_needed
+        records.append((own.limit, *result))
         label = ALL if own.cell is None else own.cell["label"]
-        groups = [
-            _key(rows, cell, subgroups, with_label=False)
-            for cell in (own.cell, own.other_cell)
-        ]
+        cells = own.cell, own.other_cell
+        groups = [_key(rows, cell, subgroups, with_label=False) for cell in cells]
         keys.append([None if label == ALL else rows.all_labels[label], *groups])
     # As objects, or pandas would turn the label 1 beside None into 1.0.
     where = pd.DataFrame(keys, names, ["label", "group", "other_group"], dtype=object)

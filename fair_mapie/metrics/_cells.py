@@ -49,12 +49,6 @@ class Cells:
         cell_strata, cell_groups = np.divmod(pair_of_bin[bins], n_groups)
         return cls(cell_strata, cell_groups, counts[bins], bin_of_row, bins)
 
-    @classmethod
-    def of_single_rows(cls, strata: Ints) -> Self:
-        """Make each row a group and a cell of its own, in the order of the rows."""
-        rows = np.arange(len(strata))
-        return cls(strata, rows, np.ones_like(rows), rows, rows)
-
     @property
     def codes(self) -> Ints:
         """Each row's cell."""

@@ -49,18 +49,6 @@ class Outcomes:
         mask, known = read_sets(y_pred, labels)
         return cls(None, mask if rows is None else mask[rows], known)
 
-    def take(self, rows: Ints) -> Outcomes:
-        """Keep some rows, and the new labels that they hold."""
-        mask = np.take(self.mask, rows, axis=0)
-        if self.y is None:
-            return Outcomes(None, mask, self.labels)
-        y = self.y[rows]
-        n_columns = mask.shape[1]
-        is_new = y >= n_columns
-        held, renumbered = np.unique(y[is_new] - n_columns, return_inverse=True)
-        y[is_new] = n_columns + renumbered
-        return Outcomes(y, mask, self.labels, [self.new_labels[i] for i in held])
-
     @property
     def n_labels(self) -> int:
         """The size of a full set. Python sets may name fewer than the two there are."""
@@ -82,9 +70,7 @@ class Outcomes:
     @cached_property
     def is_new(self) -> Bools:
         """Which rows have a new true label."""
-        if self.y is None:
-            return np.zeros(len(self.mask), dtype=bool)
-        return self.y >= self.mask.shape[1]
+        return np.asarray(self.y) >= self.mask.shape[1]
 
     def share_of_new(self, weights: Floats | None) -> float:
         """Return the weighted share of the rows that have a new true label."""

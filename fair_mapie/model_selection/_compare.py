@@ -16,7 +16,7 @@ from fair_mapie._estimators.group_index import check_attributes
 from fair_mapie._estimators.recalibrate import Recalibrated, apply_maps
 from fair_mapie._estimators.recalibrate import recalibrate as recalibrate_rows
 from fair_mapie._estimators.sample import Sample, keep, read_sample
-from fair_mapie._estimators.settings import read_settings
+from fair_mapie._estimators.settings import Settings
 from fair_mapie._inputs import (
     check_aligned,
     check_real,
@@ -149,7 +149,7 @@ def compare_partitions(
     check_attributes(attributes, intersect)
     names, chosen = _name_partitions(partitions)
     candidates = [
-        read_settings(
+        Settings(
             partition,
             confidence_level,
             conformity_score,

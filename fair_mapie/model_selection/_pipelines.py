@@ -15,6 +15,7 @@ from sklearn.utils.metadata_routing import (
 from fair_mapie._estimators.classifier import FairConformalClassifier
 from fair_mapie._estimators.mixin import get_predictor
 from fair_mapie._estimators.predictor import Predictor, Preprocess
+from fair_mapie._estimators.sample import Metadata
 from fair_mapie._estimators.split_conformal import FairSplitConformalClassifier
 from fair_mapie._inputs import check_aligned
 from fair_mapie._models.memory import reusing_predictions
@@ -146,15 +147,11 @@ def conformalize(
     (150, 3)
     """
     steps, classifier, _ = unwrap(estimator)
-    metadata = {
-        "sensitive_features": sensitive_features,
-        "groups": groups,
-        "sample_weight": sample_weight,
-    }
-    check_aligned(X=X, y=y, **metadata)
+    metadata = Metadata(sensitive_features, groups, sample_weight)
+    check_aligned(X=X, y=y, **vars(metadata))
     _check_labels_are_new(steps, classifier, y)
     X = _transform(steps, X, sensitive_features)
-    classifier.conformalize(X, y, **metadata)
+    classifier.conformalize(X, y, **vars(metadata))
     return estimator
 
 

@@ -77,6 +77,7 @@ class SetScorer(WeightedScorerMixin):
         self.sensitive_columns = sensitive_columns
         self.intersect = intersect
         self._requests: dict[str, bool | str | None] = {"sensitive_features": True}
+        self.takes_weights = all(_takes(m, "sample_weight") for m in metrics.values())
         if self.takes_weights:
             self._requests["sample_weight"] = None
         group_metrics = [m for m in metrics.values() if _takes(m, "sensitive_features")]

@@ -262,12 +262,8 @@ class BasePartition(BaseEstimator, ABC):
         cells = list(self.get_cells())
         self.cells_ = cells if target.cells is None else target.cells
         self.counts_ = table.counts if target.counts is None else target.counts
-        self.guarantee_ = describe_design(
-            self.describe_guarantee(),
-            calibration,
-            self.small_groups_,
-            target.aims_at_coverage,
-        )
+        where, aims = self.describe_guarantee(), target.aims_at_coverage
+        self.guarantee_ = describe_design(where, calibration, self.small_groups_, aims)
         if has_folds:
             steps = ["assign_cells", "learn", "set_thresholds"]
             is_proved = self._has_fixed_cells and self.rule_.ranks is not None
@@ -337,9 +333,8 @@ class BasePartition(BaseEstimator, ABC):
                 rule, table = self._calibrate(replace(calibration, folds=None))
             return replace(rule, has_folds=has_folds), table
         if folds is None:
-            return replace(
-                rule, ranks=PValues([scorer], [table], target, levels)
-            ), table
+            ranks = PValues([scorer], [table], target, levels)
+            return replace(rule, ranks=ranks), table
 
         scorers, tables = [], []
         for fold in range(folds.max() + 1):

@@ -66,6 +66,13 @@ class Budget(Target):
         sets = _sets(threshold, scorer, calibration, rows)
         hits = sets[np.arange(len(rows)), calibration.y[rows]]
         self.coverage, self.bound = measure_coverage(calibration, rows, hits)
+        self._setting = f"mean_size={mean_size!r}"
+
+    def report(self, partition: BasePartition) -> float:
+        """Make the fitted partition claim this budget's bound, and return it."""
+        partition.coverage_ = np.full(len(partition.levels_), self.bound)
+        warn_if_short(self._setting, self.coverage, partition.levels_)
+        return self.bound
 
 
 def _spend(
@@ -114,12 +121,3 @@ def _sets(
 
 def _one_cell(proba: Floats, groups: Ints) -> Ints:
     return np.zeros((1, 1), dtype=np.intp)
-
-
-def report_budget(partition: BasePartition, mean_size: float) -> float:
-    """Make a fitted partition claim its budget's bound, and return that bound."""
-    budget = partition.rule_.target
-    assert isinstance(budget, Budget)
-    partition.coverage_ = np.full(len(partition.levels_), budget.bound)
-    warn_if_short(f"mean_size={mean_size!r}", budget.coverage, partition.levels_)
-    return budget.bound

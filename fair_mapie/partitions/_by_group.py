@@ -11,11 +11,8 @@ from fair_mapie._core.targets import Quantiles, Target
 from fair_mapie._core.transform import Pooling, Transform
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition, overrides
-from fair_mapie.partitions._certainty import (
-    CERTAINTY,
-    CERTAINTY_REFUSALS,
-    describe_certainty,
-)
+from fair_mapie.partitions._certainty import CERTAINTY, CERTAINTY_REFUSALS
+from fair_mapie.partitions._messages import describe_certainty
 from fair_mapie.partitions._overlapping import OverlappingTarget
 
 _CONSTRAINTS: dict[str, list[Any]] = {

@@ -15,10 +15,3 @@ CERTAINTY_REFUSALS = {
         "min_label_coverage": "for a score that the rows didn't shape",
     }.items()
 }
-
-
-def describe_certainty(where: str, certainty: float | None) -> str:
-    """Word the guarantee."""
-    if certainty is None:
-        return where
-    return f"{where}, with certainty {certainty} for this calibration"

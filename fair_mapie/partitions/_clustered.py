@@ -32,10 +32,18 @@ _thread_pools = cache(ThreadpoolController)
 class _Clustered(BasePartition):
     """Clusters keys (labels or groups) on some rows, and calibrates on the others."""
 
-    n_clusters: int
-    clustering_size: float
-    min_samples: int
-    rare: Literal["cell", "pooled"]
+    def __init__(
+        self,
+        n_clusters: int = 3,
+        *,
+        clustering_size: float = 0.3,
+        min_samples: int = 10,
+        rare: Literal["cell", "pooled"] = "cell",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.clustering_size = clustering_size
+        self.min_samples = min_samples
+        self.rare = rare
 
     @abstractmethod
     def _read_keys(self, calibration: Calibration) -> tuple[Ints, list[Any]]:
@@ -91,9 +99,8 @@ class _Clustered(BasePartition):
         if self.rare == "pooled":
             return "in each cluster, except for rare keys"
         # New labels, and rows without a group, are in no cluster.
-        return (
-            "in each cluster, so overall" if self._has_all_rows else "in each cluster"
-        )
+        overall = ", so overall" if self._has_all_rows else ""
+        return f"in each cluster{overall}"
 
     def _rare_keys_join_a_cluster(
         self, calibration: Calibration, n_clustering: int, n_rare: int
@@ -179,19 +186,6 @@ class LabelClustered(_Clustered):
     >>> clf.fit(*load_digits(return_X_y=True)).partition_.cells_
     ['cluster 0', 'cluster 1']
     """
-
-    def __init__(
-        self,
-        n_clusters: int = 3,
-        *,
-        clustering_size: float = 0.3,
-        min_samples: int = 10,
-        rare: Literal["cell", "pooled"] = "cell",
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.clustering_size = clustering_size
-        self.min_samples = min_samples
-        self.rare = rare
 
     def assign_cells(self, proba: Floats, groups: Ints) -> Ints:
         return self.key_cells_[None, :]

@@ -10,18 +10,9 @@ from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition
-from fair_mapie.partitions._budget import (
-    BUDGET_REFUSALS,
-    MEAN_SIZE,
-    Budget,
-    report_budget,
-)
-from fair_mapie.partitions._certainty import (
-    CERTAINTY,
-    CERTAINTY_REFUSALS,
-    describe_certainty,
-)
-from fair_mapie.partitions._messages import AT_THE_BOUND
+from fair_mapie.partitions._budget import BUDGET_REFUSALS, MEAN_SIZE, Budget
+from fair_mapie.partitions._certainty import CERTAINTY, CERTAINTY_REFUSALS
+from fair_mapie.partitions._messages import AT_THE_BOUND, describe_certainty
 
 
 class Marginal(BasePartition):
@@ -104,8 +95,8 @@ class Marginal(BasePartition):
 
     def fit(self, calibration: Calibration) -> Self:
         super().fit(calibration)
-        if self.mean_size is not None:
-            self.coverage_bound_ = report_budget(self, self.mean_size)
+        if isinstance(self.rule_.target, Budget):
+            self.coverage_bound_ = self.rule_.target.report(self)
         return self
 
     def _refusals(self) -> dict[str, str]:

@@ -17,6 +17,13 @@ from fair_mapie.exceptions import SizeCapWarning, SmallCellWarning, UnevenRowsWa
 AT_THE_BOUND = "overall, not at the level but at coverage_bound_, with 95% confidence"
 
 
+def describe_certainty(where: str, certainty: float | None) -> str:
+    """Add to `where` how sure the guarantee is."""
+    if certainty is None:
+        return where
+    return f"{where}, with certainty {certainty} for this calibration"
+
+
 def describe_design(
     where: str, calibration: Calibration, small_groups: Ints, aims_at_coverage: bool
 ) -> str:

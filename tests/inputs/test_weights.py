@@ -7,7 +7,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.naive_bayes import GaussianNB
 
+from fair_mapie import FairConformalClassifier
+from fair_mapie.inspection import audit
 from fair_mapie.metrics import coverage_group_min, coverage_score, full_set_rate
 from fair_mapie.model_selection import fairness_scorers
 from tests.helpers import covered, draw
@@ -67,3 +70,22 @@ def test_a_dask_partition_may_hold_only_negligible_weights():
     )
     expected = coverage_group_min(Y[KEPT], MASK[KEPT], sensitive_features=GROUPS[KEPT])
     assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("make_index", [pd.Index, pd.CategoricalIndex])
+def test_people_may_be_an_index_beside_a_weight_of_zero(make_index):
+    proba, y, sex = draw(np.random.default_rng(0), 600)
+    people = np.arange(600) // 2
+    frame = pd.DataFrame(proba, make_index(people))
+    weights = np.where(np.arange(600) % 7 == 0, 0, 1)
+
+    def fit_and_audit(groups):
+        design = {"groups": groups, "sample_weight": weights}
+        clf = FairConformalClassifier(GaussianNB(), random_state=0)
+        mask = clf.fit(frame, y, **design).predict_mask(frame)
+        return mask, audit(y, mask, sensitive_features=sex, **design).by_group
+
+    mask, table = fit_and_audit(frame.index)
+    expected_mask, expected_table = fit_and_audit(people)
+    assert_array_equal(mask, expected_mask)
+    pd.testing.assert_frame_equal(table, expected_table)

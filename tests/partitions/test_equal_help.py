@@ -426,7 +426,7 @@ def test_a_score_of_minus_infinity_is_in_every_set(form, n_classes):
     masks = clf.predict_mask(proba, sensitive_features=groups)
     scores = WithFloor(0.02).score_labels(proba)
     is_forced = np.isneginf(scores)
-    z = clf.partition_.transform_.apply(scores, proba, np.zeros(4000, dtype=int))
+    z = clf.partition_.rule_.scorer.z(proba, np.zeros(4000, dtype=int))
     assert_array_equal(np.isneginf(z), is_forced)
     assert_array_equal(masks[..., 0], is_forced)
     assert masks[is_forced].all()

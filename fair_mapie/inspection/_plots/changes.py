@@ -1,20 +1,16 @@
 """The Display of who gains and who loses against a baseline."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import cycle
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 
 from fair_mapie._plotting import COLORS, check_axes, legend_height, plain_text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from fair_mapie._typing import Axes
 
 _NAME_WIDTH = 36
 # A triangle would pass for the head of an arrow.

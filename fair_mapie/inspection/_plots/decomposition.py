@@ -1,23 +1,18 @@
 """The Display of the gap's decomposition against the number of clusters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from copy import copy
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from sklearn.base import clone
 
 from fair_mapie._estimators.classifier import FairConformalClassifier
 from fair_mapie._inputs import check_aligned
 from fair_mapie._plotting import COLORS, MARKERS, get_axes, plain_text
-from fair_mapie._typing import Data
+from fair_mapie._typing import Axes, Data
 from fair_mapie.inspection._decomposition import GapDecomposition, decompose
 from fair_mapie.inspection._rows import AuditRows
 from fair_mapie.partitions import LabelClustered
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # For each field of a GapDecomposition: its legend entry, line style and colour.
 _LINES = {

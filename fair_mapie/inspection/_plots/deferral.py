@@ -1,10 +1,8 @@
 """The Display of how many cases can be decided, at which error."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,16 +15,13 @@ from fair_mapie._plotting import (
     plain_text,
     series_style,
 )
-from fair_mapie._typing import Data, Ints
+from fair_mapie._typing import Axes, Data, Ints
 from fair_mapie.inspection._deferral import deferral_curves
 from fair_mapie.inspection._tables import (
     DECISION_LEVEL,
     labels_and_groups,
     missing_once,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # The error of fewer decisions jumps about, and would hide the rest of the curve.
 _MIN_DECISIONS = 20

@@ -1,12 +1,10 @@
 """The Displays of an audit's tables by group, by true label and by set size."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,7 +21,7 @@ from fair_mapie._plotting import (
     plain_text,
     series_style,
 )
-from fair_mapie._typing import Data, Floats
+from fair_mapie._typing import Axes, Data, Floats
 from fair_mapie.inspection._estimates import estimate_sets
 from fair_mapie.inspection._rows import AuditRows
 from fair_mapie.inspection._tables import (
@@ -34,9 +32,6 @@ from fair_mapie.inspection._tables import (
     tabulate_sizes,
 )
 from fair_mapie.model_selection._pipelines import predict_to_judge
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MAX_BARS = 40
 # Where each of several Displays on the same axes draws, within a row.
@@ -103,15 +98,10 @@ class ByGroupDisplay(ABC):
             X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight
         )
         mask, labels = predict_to_judge(estimator, X, sensitive_features)
-        return cls.from_predictions(
-            y,
-            mask,
-            sensitive_features=sensitive_features,
-            labels=labels,
-            intersect=intersect,
-            sample_weight=sample_weight,
-            **plot_params,
+        rows = AuditRows.read(
+            y, mask, sensitive_features, labels, intersect, sample_weight
         )
+        return cls._from_rows(rows).plot(**plot_params)
 
     @classmethod
     def from_predictions(
@@ -150,12 +140,7 @@ class ByGroupDisplay(ABC):
             The Display, with its numbers.
         """
         rows = AuditRows.read(
-            y_true,
-            y_pred,
-            sensitive_features,
-            labels,
-            intersect,
-            sample_weight=sample_weight,
+            y_true, y_pred, sensitive_features, labels, intersect, sample_weight
         )
         return cls._from_rows(rows).plot(**plot_params)
 

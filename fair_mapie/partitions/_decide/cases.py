@@ -1,6 +1,5 @@
 """The decisions that a model would make, counted at each threshold."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -85,41 +84,29 @@ class Tally(NamedTuple):
         return np.where(counts > 0, upper_limit(rates, counts, 1 - certainty), 1)
 
 
-@dataclass(frozen=True)
 class Cases:
     """The calibration rows for which one label could be decided."""
 
-    thresholds: Floats
-    # The first threshold that each row is above, or their number if there is none.
-    steps: Ints
-    # A row whose outcome is unknown counts as wrong.
-    is_wrong: Bools
-    is_unknown: Bools
-    trials: Trials
-    weightings: list[Floats | None]
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         calibration: Calibration,
         rows: Ints,
         label: int,
         confidence: Floats,
         groups: Ints,
         thresholds: Floats,
-    ) -> "Cases":
+    ) -> None:
         """Take some rows, given their confidence in the label and their groups."""
+        self.thresholds = thresholds
         n_passed = np.searchsorted(thresholds[::-1] + ROUNDING, confidence)
-        is_unknown = calibration.has_new_label(rows)
+        # The first threshold that each row is above, or their number if there is none.
+        self.steps: Ints = len(thresholds) - n_passed
+        self.is_unknown = calibration.has_new_label(rows)
+        # A row whose outcome is unknown counts as wrong.
+        self.is_wrong = (calibration.y[rows] != label) | self.is_unknown
         shape = len(calibration.group_keys), len(thresholds)
-        return cls(
-            thresholds=thresholds,
-            steps=len(thresholds) - n_passed,
-            is_wrong=(calibration.y[rows] != label) | is_unknown,
-            is_unknown=is_unknown,
-            trials=Trials(groups, shape, take(calibration.people, rows)),
-            weightings=row_and_person_weights(calibration, rows),
-        )
+        self.trials = Trials(groups, shape, take(calibration.people, rows))
+        self.weightings = row_and_person_weights(calibration, rows)
 
     def steps_of(self, is_counted: Bools) -> Ints:
         """Return the steps of some rows, and let the others never count."""
@@ -140,14 +127,11 @@ class Cases:
 
     def _tally(self, steps: Ints, cap: float, certainty: float) -> Tally:
         """Count under the weighting that is hardest to pass."""
-        event_steps = self.steps_of(self.is_wrong)
-        tallies = [
-            Tally(
-                *self.trials.effective_counts(steps, event_steps, own, 1 - certainty),
-                cap,
-            )
-            for own in self.weightings
-        ]
+        event_steps, risk = self.steps_of(self.is_wrong), 1 - certainty
+        tallies = []
+        for weights in self.weightings:
+            sums = self.trials.effective_counts(steps, event_steps, weights, risk)
+            tallies.append(Tally(*sums, cap))
         hardest = np.argmax([tally.p_values() for tally in tallies], axis=0)
         events = np.choose(hardest, [tally.events for tally in tallies])
         counts = np.choose(hardest, [tally.counts for tally in tallies])

@@ -196,17 +196,14 @@ class DecideOrDefer(BasePartition):
     ) -> Target:
         """Test each label's thresholds."""
         _check_not_recorded_by_outcome(calibration)
-        others = np.append(calibration.missing_value_groups, self.small_groups_)
+        small = self.small_groups_
+        others = np.append(calibration.missing_value_groups, small)
         self._promised = np.delete(np.arange(len(self.groups_)), others)
         walks = []
         # With two classes, a decision misses the other label.
         caps = zip(self.max_error_, self.max_miss_[::-1], strict=True)
         for cases, own in zip(self._read_cases(calibration, rows), caps, strict=True):
-            walks.append(
-                FixedSequence(
-                    cases, *own, self.certainty, calibration, self.small_groups_
-                )
-            )
+            walks.append(FixedSequence(cases, *own, self.certainty, calibration, small))
         steps = choose_steps(walks, calibration.missing_value_groups, self.blind)
         frames = [walk.to_frame(own) for walk, own in zip(walks, steps, strict=True)]
         # Group after group, as the cells are.
@@ -241,11 +238,9 @@ class DecideOrDefer(BasePartition):
             where = f"in each group ({shown})"
         promise = ", and ".join(claims).replace("at", "At", 1)
         # Of many such claims, one may well fail.
-        apart = (
-            "Each claim"
-            if self.blind or not self.uses_groups
-            else "Each claim, for one group at a time,"
-        )
+        apart = "Each claim"
+        if self.uses_groups and not self.blind:
+            apart += ", for one group at a time,"
         return f"{promise}. {apart} holds with certainty {self.certainty}, {where}"
 
     def fit(self, calibration: Calibration) -> Self:
@@ -296,7 +291,7 @@ class DecideOrDefer(BasePartition):
             # Both labels cut at the same places, so that they can meet at one.
             first = choose_thresholds(confidence[:, 0])
             return [
-                Cases.of(calibration, rows, label, confidence[:, label], groups, own)
+                Cases(calibration, rows, label, confidence[:, label], groups, own)
                 for label, own in enumerate([first, 1 - first[::-1]])
             ]
         by_label = []
@@ -305,7 +300,7 @@ class DecideOrDefer(BasePartition):
             own = order[span]
             thresholds = choose_thresholds(confidence[own, 0])
             given = confidence[own, 0], groups[own], thresholds
-            by_label.append(Cases.of(calibration, rows[own], label, *given))
+            by_label.append(Cases(calibration, rows[own], label, *given))
         return by_label
 
 

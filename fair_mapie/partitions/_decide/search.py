@@ -71,9 +71,8 @@ class FixedSequence:
             early, late = self.starts(groups, end)
             p = self.p_values[groups].max(axis=0, initial=0)
             risk = 1 - self.certainty
-            passes[early:late] = np.logical_and.accumulate(
-                p[early:late] <= _EARLY_SHARE * risk
-            )
+            early_risk = _EARLY_SHARE * risk
+            passes[early:late] = np.logical_and.accumulate(p[early:late] <= early_risk)
             if not passes[early:late].all():
                 risk *= 1 - _EARLY_SHARE
             passes[late:end] = np.logical_and.accumulate(p[late:end] <= risk)

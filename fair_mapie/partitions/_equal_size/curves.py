@@ -71,12 +71,6 @@ def _choose_knots(ordered: Floats) -> Floats:
     return knots if len(knots) else np.zeros(1)
 
 
-def keep_forced(z: Floats, scores: Floats) -> Floats:
-    """Set z to -inf, in place, where the score is: those labels are in every set."""
-    z[scores == -np.inf] = -np.inf
-    return z
-
-
 class SizeScale(Invertible):
     """A transform under which one threshold gives all groups one mean set size."""
 
@@ -125,7 +119,7 @@ class SizeCurves(SizeScale):
         shares = np.empty(scores.shape)
         for curve, span in zip(self._curves, spans, strict=True):
             shares[order[span]] = curve(scores[order[span]])
-        return keep_forced(self._n_classes * shares, scores)
+        return self._n_classes * shares
 
     def mean_sizes(self, z: Floats) -> Floats:
         # No threshold removes the labels whose score is -inf.

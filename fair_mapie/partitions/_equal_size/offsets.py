@@ -11,7 +11,7 @@ from fair_mapie._core.transform import ROUNDING
 from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
-from fair_mapie.partitions._equal_size.curves import Curve, SizeScale, keep_forced
+from fair_mapie.partitions._equal_size.curves import Curve, SizeScale
 from fair_mapie.partitions._equal_size.features import KnownGroups, PredictedGroups
 from fair_mapie.partitions._equal_size.group_means import GroupMeans
 from fair_mapie.partitions._equal_size.solver import (
@@ -48,11 +48,11 @@ class SizeOffsets(SizeScale):
         self._n_classes = len(calibration.classes)
         scores = score_rows(calibration, rows)
         self._score_curve = Curve.of_odds(scores)
-        odds = keep_forced(self._score_curve(scores), scores)
+        odds = _keep_forced(self._score_curve(scores), scores)
         # The solver passes over these many times, and this layout halves its time.
         odds = np.ascontiguousarray(odds.T, dtype=np.float32)
         true_scores = calibration.scores[rows]
-        true_odds = keep_forced(self._score_curve(true_scores), true_scores)
+        true_odds = _keep_forced(self._score_curve(true_scores), true_scores)
         means = GroupMeans(calibration, rows)
         self._features = PredictedGroups() if blind else KnownGroups()
         features = self._features.fit_transform(calibration, rows)
@@ -103,7 +103,7 @@ class SizeOffsets(SizeScale):
             self.optimism = by_group.take(of_level, axis=1, mode="clip")
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
-        odds = keep_forced(self._score_curve(scores), scores)
+        odds = self._score_curve(scores)
         return _warp(odds, self._learned_thresholds(proba, groups), self._anchors)
 
     def mean_sizes(self, z: Floats) -> Floats:
@@ -137,7 +137,7 @@ class LabelShifts(SizeScale):
         max_gap: float | Literal["auto"],
     ) -> None:
         proba = read_rows(calibration.proba, rows)
-        odds = keep_forced(_odds_against(proba), calibration.score.score_labels(proba))
+        odds = _keep_forced(_odds_against(proba), calibration.score.score_labels(proba))
         by_level = []
         self.stops = []
         for constraint in constraints:
@@ -151,8 +151,7 @@ class LabelShifts(SizeScale):
         self._z_curve = Curve.of_odds(z, take(calibration.weights, rows))
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
-        odds = keep_forced(_odds_against(proba), scores)
-        return _warp(odds.T, self._learned, self._anchors).T
+        return _warp(_odds_against(proba).T, self._learned, self._anchors).T
 
     def mean_sizes(self, z: Floats) -> Floats:
         return 2 * expit(self._z_curve(z))
@@ -212,6 +211,12 @@ def _best_band(
     elif max_gap == "auto":
         stop = find_stop(lambda share: try_shift(share * best)[1], means, chance)
     return try_shift(stop.share * best)[0], stop
+
+
+def _keep_forced(z: Floats, scores: Floats) -> Floats:
+    """Set z to -inf, in place, where the score is: those labels are in every set."""
+    z[scores == -np.inf] = -np.inf
+    return z
 
 
 def _odds_against(proba: Floats) -> Floats:

@@ -21,12 +21,7 @@ from fair_mapie._inputs import row_blocks
 from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition, show_thresholds
-from fair_mapie.partitions._budget import (
-    BUDGET_REFUSALS,
-    MEAN_SIZE,
-    Budget,
-    report_budget,
-)
+from fair_mapie.partitions._budget import BUDGET_REFUSALS, MEAN_SIZE, Budget
 from fair_mapie.partitions._equal_size.curves import SizeCurves, SizeScale
 from fair_mapie.partitions._equal_size.offsets import LabelShifts, SizeOffsets
 from fair_mapie.partitions._equal_size.remaining_gap import check_remaining_gap
@@ -214,19 +209,14 @@ class EqualSetSize(BasePartition):
         else:
             self.cells_ = calibration.group_keys
             self.counts_ = self._group_counts
-        if self.mean_size is not None:
-            self.coverage_bound_ = report_budget(self, self.mean_size)
+        if isinstance(self.rule_.target, Budget):
+            self.coverage_bound_ = self.rule_.target.report(self)
         _, of_level = np.unique(self.levels_, return_inverse=True)
         stops = self._scale.stops
         stops = [stops[min(i, len(stops) - 1)] for i in of_level]
         self._stops = stops if self.max_gap == "auto" else []
         self.expected_gap_ = check_remaining_gap(
-            self,
-            self._unnamed(calibration),
-            self._scale.optimism,
-            self.max_gap,
-            stops,
-            self._per_group,
+            self, self._unnamed(calibration), stops
         )
         return self
 
@@ -264,16 +254,13 @@ class EqualSetSize(BasePartition):
 
     def _unnamed(self, calibration: Calibration) -> Calibration:
         """Let the groups under `min_group_size` count in no gap, as missing ones do."""
+        if not self.min_group_size:
+            return calibration
         keys = list(calibration.group_keys)
+        are_apart = calibration.groups.ndim == 2
         for group in self.small_groups_:
-            keys[group] = (
-                (keys[group][0], None) if calibration.groups.ndim == 2 else None
-            )
-        return (
-            replace(calibration, group_keys=keys)
-            if self.min_group_size
-            else calibration
-        )
+            keys[group] = (keys[group][0], None) if are_apart else None
+        return replace(calibration, group_keys=keys)
 
     def _learn_offsets(self, calibration: Calibration, rows: Ints) -> SizeScale:
         if len(rows) < 2:
@@ -289,9 +276,8 @@ class EqualSetSize(BasePartition):
     def _constraints(self, calibration: Calibration, rows: Ints) -> list[Constraint]:
         """Return one for each distinct level, in rising order. A budget has one."""
         members = _members(calibration, rows) if self._per_group else {}
-        for group in (
-            self.small_groups_ if self.blind else calibration.missing_value_groups
-        ):
+        exempt = self.small_groups_ if self.blind else calibration.missing_value_groups
+        for group in exempt:
             members.pop(group, None)
         levels = np.unique(calibration.levels)
         if self.mean_size is not None:
@@ -306,9 +292,8 @@ class EqualSetSize(BasePartition):
             return self._scale.to_scores(z.max(axis=0, keepdims=True))
         if isinstance(self._scale, SizeCurves):
             groups: Ints = np.arange(len(z))
-            return self._scale.invert(z.T[:, :, None], calibration.proba, groups)[
-                :, :, 0
-            ].T
+            by_level = self._scale.invert(z.T[:, :, None], calibration.proba, groups)
+            return by_level[:, :, 0].T
 
         assert isinstance(self._scale, SizeOffsets)
         by_row = np.empty((len(calibration.y), len(self.levels_)))

@@ -1,7 +1,7 @@
 """The gap in set size that a fitted rule can be expected to leave."""
 
 import warnings
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from fair_mapie._inputs import describe_key
 from fair_mapie._inputs.blocks import read_rows
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
-from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._equal_size.group_means import GroupMeans
 from fair_mapie.partitions._equal_size.solver import Stop
 from fair_mapie.partitions._sampling import sample_by_group, score_rows
@@ -23,18 +22,15 @@ _N_DRAWS = 200
 
 
 def check_remaining_gap(
-    partition: BasePartition,
-    calibration: Calibration,
-    optimism: Floats | None,
-    max_gap: float | Literal["auto"],
-    stops: list[Stop],
-    per_group: bool,
+    partition: Any, calibration: Calibration, stops: list[Stop]
 ) -> Floats:
     """Return the gap to expect in a new batch at each level, and warn if it is a fault.
 
     The rule that is served gives the calibration rows their sets. A parametric
     bootstrap then resamples the groups' mean sizes. `stops` has one for each level.
     """
+    max_gap, optimism = partition.max_gap, partition.transform_.optimism
+    per_group = partition.guarantee == "per_group"
     all_rows = np.arange(len(calibration.y))
     rows = sample_by_group(calibration, all_rows)
     means = GroupMeans(calibration, rows)

@@ -58,9 +58,8 @@ class Trials:
             self.invalid = _read_numbers(frame["invalid"], binary=True)
         elif "answer" in frame:
             self.invalid = frame["answer"].isna().to_numpy(float)
-        self.simulated = "simulated" in frame and bool(
-            frame["simulated"].dropna().any()
-        )
+        is_simulated = "simulated" in frame and frame["simulated"].dropna().any()
+        self.simulated = bool(is_simulated)
 
     def total(self, values: Floats | None = None) -> pd.DataFrame:
         """Sum `values`, or count the trials, by arm and group."""
