@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fair_mapie._inputs import describe_key
+from fair_mapie._inputs.columns import describe_key
 from fair_mapie._typing import Axes
 
 # The palette of Okabe and Ito. Colour never carries meaning without a marker or text.

@@ -11,8 +11,8 @@ from fair_mapie._core.candidates import IGNORED, Candidates
 from fair_mapie._core.p_values import PValues
 from fair_mapie._core.scorer import CellScorer
 from fair_mapie._core.targets import Target
-from fair_mapie._inputs import count_labels
 from fair_mapie._inputs.blocks import average, for_each_block
+from fair_mapie._inputs.sets import count_labels
 from fair_mapie._typing import Bools, Floats, Ints
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.transform import ROUNDING, Identity, Invertible, Transform
-from fair_mapie._inputs import check_row_by_row, preview, row_blocks
-from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._inputs.blocks import check_row_by_row, read_rows, row_blocks
+from fair_mapie._inputs.columns import preview
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.conformity_scores._base import TOLERANCE, check_scores

@@ -11,7 +11,7 @@ import numpy as np
 import fair_mapie.partitions as partitions
 from fair_mapie._core.floors import FlooredScore
 from fair_mapie._estimators.predictor import Predictor
-from fair_mapie._inputs import Groups
+from fair_mapie._inputs.groups import Groups
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.conformity_scores import LAC
 from fair_mapie.partitions._equal_size.offsets import SizeOffsets

@@ -11,14 +11,11 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._cutoffs.extract import NEVER, check_is_table, find_cutoffs, list_groups
-from fair_mapie._inputs import (
-    Groups,
-    check_aligned,
-    encode_groups,
-    preview,
-    read_class_probabilities,
-)
 from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._inputs.columns import check_aligned, preview
+from fair_mapie._inputs.encoding import encode_groups
+from fair_mapie._inputs.groups import Groups
+from fair_mapie._inputs.probabilities import read_class_probabilities
 from fair_mapie._typing import Bools, Data, Ints
 from fair_mapie.model_selection._pipelines import reach
 from fair_mapie.partitions import DecideOrDefer

@@ -20,15 +20,11 @@ from fair_mapie._estimators.predictor import Predictor
 from fair_mapie._estimators.recalibrate import Recalibrated, apply_maps, recalibrate
 from fair_mapie._estimators.sample import Metadata, Sample, keep, read_sample
 from fair_mapie._estimators.settings import Settings
-from fair_mapie._inputs import (
-    Groups,
-    check_classes,
-    choose_groups,
-    make_generator,
-)
 from fair_mapie._inputs.blocks import average, read_rows
-from fair_mapie._inputs.groups import warn_of_missing
-from fair_mapie._inputs.parameters import read_caps
+from fair_mapie._inputs.encoding import choose_groups
+from fair_mapie._inputs.groups import Groups, warn_of_missing
+from fair_mapie._inputs.labels import check_classes
+from fair_mapie._inputs.parameters import make_generator, read_caps
 from fair_mapie._inputs.people import count_people
 from fair_mapie._models.fitted import Models
 from fair_mapie._models.splitting import Splits

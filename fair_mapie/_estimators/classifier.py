@@ -30,8 +30,9 @@ from fair_mapie._estimators.split_conformal import (
     FairSplitConformalClassifier,
     as_split_classifier,
 )
-from fair_mapie._inputs import check_aligned, make_generator, top_columns
-from fair_mapie._inputs.blocks import average
+from fair_mapie._inputs.blocks import average, top_columns
+from fair_mapie._inputs.columns import check_aligned
+from fair_mapie._inputs.parameters import make_generator
 from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.fitted import Models, is_prefit, read_feature_names
 from fair_mapie._models.memory import train_or_recall

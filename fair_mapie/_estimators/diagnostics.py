@@ -6,8 +6,8 @@ import numpy as np
 
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import rows_for_steady_threshold
-from fair_mapie._inputs import describe_key
 from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._inputs.columns import describe_key
 from fair_mapie._typing import Bools
 from fair_mapie.conformity_scores._base import TOLERANCE
 from fair_mapie.conformity_scores._places import top_two

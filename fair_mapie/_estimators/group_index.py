@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fair_mapie._core.candidates import Candidates
-from fair_mapie._inputs import Groups, encode_groups, preview
-from fair_mapie._inputs.groups import check_answered
+from fair_mapie._inputs.columns import preview
+from fair_mapie._inputs.encoding import encode_groups
+from fair_mapie._inputs.groups import Groups, check_answered
 from fair_mapie._typing import Bools, Data, Ints
 from fair_mapie.exceptions import MissingAttributeWarning
 from fair_mapie.partitions import BasePartition

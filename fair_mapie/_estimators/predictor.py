@@ -14,15 +14,11 @@ from fair_mapie._core.rule import Rule, no_groups
 from fair_mapie._estimators.group_index import GroupIndex, read_attributes
 from fair_mapie._estimators.recalibrate import apply_maps
 from fair_mapie._estimators.settings import Settings
-from fair_mapie._inputs import (
-    check_aligned,
-    choose_groups,
-    is_lazy,
-    take_rows,
-    top_columns,
-)
-from fair_mapie._inputs.blocks import average
+from fair_mapie._inputs.blocks import average, top_columns
+from fair_mapie._inputs.columns import check_aligned
+from fair_mapie._inputs.containers import is_lazy, take_rows
 from fair_mapie._inputs.dask import map_masks
+from fair_mapie._inputs.encoding import choose_groups
 from fair_mapie._inputs.groups import warn_of_missing
 from fair_mapie._models.fitted import Models
 from fair_mapie._models.recalibration import Recalibration

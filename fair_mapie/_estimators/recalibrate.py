@@ -7,8 +7,8 @@ import numpy as np
 from fair_mapie._core.ranks import rows_for_steady_threshold
 from fair_mapie._estimators.sample import Sample
 from fair_mapie._estimators.settings import Settings
-from fair_mapie._inputs import make_generator, row_blocks
-from fair_mapie._inputs.blocks import average, read_rows
+from fair_mapie._inputs.blocks import average, read_rows, row_blocks
+from fair_mapie._inputs.parameters import make_generator
 from fair_mapie._inputs.people import count_people, split_people
 from fair_mapie._models.fitted import Models
 from fair_mapie._models.memory import recall

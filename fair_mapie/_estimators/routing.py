@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import (
 
 from fair_mapie._compat import count_rows
 from fair_mapie._estimators.sample import Metadata
-from fair_mapie._inputs import choose_groups, encode_groups
+from fair_mapie._inputs.encoding import choose_groups, encode_groups
 from fair_mapie._models.fitted import default_fit_params, is_prefit
 from fair_mapie._typing import Data
 

@@ -7,15 +7,16 @@ import numpy as np
 from sklearn.model_selection import PredefinedSplit, check_cv
 
 from fair_mapie._compat import count_rows
-from fair_mapie._inputs import (
-    Groups,
-    category_order,
+from fair_mapie._inputs.columns import check_spellings
+from fair_mapie._inputs.containers import category_order, take_rows
+from fair_mapie._inputs.groups import Groups
+from fair_mapie._inputs.labels import (
     check_classes,
-    check_spellings,
+    encode_truth,
+    locate_labels,
     read_labels,
-    take_rows,
+    warn_of_new_labels,
 )
-from fair_mapie._inputs.labels import encode_truth, locate_labels, warn_of_new_labels
 from fair_mapie._inputs.people import count_people, read_people, take
 from fair_mapie._inputs.weights import read_weights, relative_weights
 from fair_mapie._typing import Data, Floats, Ints

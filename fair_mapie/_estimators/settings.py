@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fair_mapie._inputs import check_levels, check_option
+from fair_mapie._inputs.parameters import check_levels, check_option
 from fair_mapie._typing import Data
 from fair_mapie.conformity_scores._resolve import resolve_score
 from fair_mapie.partitions import BasePartition, DecideOrDefer

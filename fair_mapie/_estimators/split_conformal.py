@@ -15,7 +15,8 @@ from fair_mapie._estimators.predictor import Predictor
 from fair_mapie._estimators.sample import Metadata
 from fair_mapie._estimators.saving import VersionedPickleMixin
 from fair_mapie._estimators.settings import Settings
-from fair_mapie._inputs import check_aligned, check_spellings, read_labels
+from fair_mapie._inputs.columns import check_aligned, check_spellings
+from fair_mapie._inputs.labels import read_labels
 from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.fitted import Models
 from fair_mapie._typing import Data, Floats, Seed

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fair_mapie._inputs import check_spellings, factorize
-from fair_mapie._inputs.columns import is_missing_text
+from fair_mapie._inputs.columns import check_spellings, factorize, is_missing_text
 from fair_mapie._typing import Data, Ints
 
 

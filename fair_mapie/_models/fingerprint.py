@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from pandas.util import hash_array, hash_pandas_object
 from scipy import sparse
 
-from fair_mapie._inputs import as_array, factorize, frame_columns
+from fair_mapie._inputs.columns import factorize
+from fair_mapie._inputs.containers import as_array, frame_columns
 from fair_mapie._typing import Data, Ints
 
 Hashes: TypeAlias = NDArray[np.uint64]

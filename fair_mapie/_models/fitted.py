@@ -18,7 +18,9 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter, validate_data
 
 from fair_mapie._compat import BaseSearchCV
-from fair_mapie._inputs import column_names, encode_labels, read_class_probabilities
+from fair_mapie._inputs.containers import column_names
+from fair_mapie._inputs.labels import encode_labels
+from fair_mapie._inputs.probabilities import read_class_probabilities
 from fair_mapie._models.fingerprint import Fingerprint
 from fair_mapie._models.precomputed import PrecomputedProbabilities, remember_columns
 from fair_mapie._typing import Data, Floats, Ints

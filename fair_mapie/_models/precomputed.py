@@ -7,15 +7,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 
-from fair_mapie._inputs import (
-    check_classes,
-    column_names,
-    preview,
-    read_class_probabilities,
-    take_columns,
-    top_columns,
-)
+from fair_mapie._inputs.blocks import top_columns
+from fair_mapie._inputs.columns import preview
+from fair_mapie._inputs.containers import column_names, take_columns
 from fair_mapie._inputs.headers import match_columns, match_exactly
+from fair_mapie._inputs.labels import check_classes
+from fair_mapie._inputs.probabilities import read_class_probabilities
 from fair_mapie._typing import Data, Floats
 
 

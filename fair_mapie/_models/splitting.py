@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import TimeSeriesSplit, check_cv
 
-from fair_mapie._inputs import check_real
+from fair_mapie._inputs.parameters import check_real
 from fair_mapie._inputs.people import count_people, shuffle_people, split_people
 from fair_mapie._typing import Data, Ints
 

@@ -9,7 +9,8 @@ from sklearn.utils import get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from fair_mapie._compat import take_param_rows
-from fair_mapie._inputs import factorize, preview, read_column, take_rows
+from fair_mapie._inputs.columns import factorize, preview, read_column
+from fair_mapie._inputs.containers import take_rows
 from fair_mapie._models.fitted import (
     Models,
     check_has_probabilities,

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from fair_mapie._inputs import check_real, count_labels
+from fair_mapie._inputs.parameters import check_real
+from fair_mapie._inputs.sets import count_labels
 from fair_mapie._typing import Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores._base import temper
 from fair_mapie.conformity_scores._places import (

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from fair_mapie._inputs import check_row_by_row
+from fair_mapie._inputs.blocks import check_row_by_row
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 
 # Scores this close count as tied, so that rounding never drops a label from a set.

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from fair_mapie._inputs import check_real
+from fair_mapie._inputs.parameters import check_real
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores._base import TOLERANCE, BaseScore, temper
 

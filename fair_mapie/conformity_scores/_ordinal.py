@@ -6,7 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from fair_mapie._inputs import category_order, check_classes, encode_labels, preview
+from fair_mapie._inputs.columns import preview
+from fair_mapie._inputs.containers import category_order
+from fair_mapie._inputs.labels import check_classes, encode_labels
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.conformity_scores._base import BaseScore
 from fair_mapie.conformity_scores._places import round_off_noise

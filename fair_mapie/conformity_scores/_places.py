@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from fair_mapie._inputs import check_option, check_real, count_labels, make_generator
+from fair_mapie._inputs.parameters import check_option, check_real, make_generator
+from fair_mapie._inputs.sets import count_labels
 from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.conformity_scores._base import TOLERANCE, BaseScore
 

@@ -9,7 +9,7 @@ import pandas as pd
 from mapie import conformity_scores as mapie_scores
 from sklearn.base import clone
 
-from fair_mapie._inputs import check_option
+from fair_mapie._inputs.parameters import check_option
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.conformity_scores._adaptive import APS, RAPS, SAPS, TopK
 from fair_mapie.conformity_scores._base import BaseScore

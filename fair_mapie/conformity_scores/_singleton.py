@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from fair_mapie._inputs import check_real
+from fair_mapie._inputs.parameters import check_real
 from fair_mapie._typing import Data, Floats, Seed
 from fair_mapie.conformity_scores._base import TOLERANCE, temper
 from fair_mapie.conformity_scores._places import RankedScore, running_sum

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import preview
+from fair_mapie._inputs.columns import preview
 from fair_mapie._typing import Data
 from fair_mapie.inspection import _tables as tables
 from fair_mapie.inspection._estimates import estimate_all

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import factorize, preview
+from fair_mapie._inputs.columns import factorize, preview
 from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.inspection._rows import AuditRows
 from fair_mapie.partitions import LabelClustered

@@ -5,15 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import (
-    as_array,
-    check_aligned,
-    check_classes,
-    column_names,
-    read_class_probabilities,
-    row_blocks,
-)
+from fair_mapie._inputs.blocks import row_blocks
+from fair_mapie._inputs.columns import check_aligned
+from fair_mapie._inputs.containers import as_array, column_names
+from fair_mapie._inputs.labels import check_classes
 from fair_mapie._inputs.people import take
+from fair_mapie._inputs.probabilities import read_class_probabilities
 from fair_mapie._inputs.weights import read_weights
 from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.inspection._estimates import Breakdown, as_records

@@ -23,7 +23,7 @@ from typing import Self
 
 import numpy as np
 
-from fair_mapie._inputs import Groups
+from fair_mapie._inputs.groups import Groups
 from fair_mapie._inputs.people import take
 from fair_mapie._typing import Data, Ints
 from fair_mapie.inspection._means import Columns, Tally, pool, summarize

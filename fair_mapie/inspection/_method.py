@@ -9,7 +9,7 @@ import pandas as pd
 
 from fair_mapie._cutoffs.table import Cutoffs
 from fair_mapie._estimators.mixin import get_predictor
-from fair_mapie._inputs import preview, to_list
+from fair_mapie._inputs.columns import preview, to_list
 from fair_mapie._plotting import printable
 from fair_mapie.inspection._reading import describe_rows
 from fair_mapie.inspection._rows import AuditRows

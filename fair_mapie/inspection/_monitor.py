@@ -6,19 +6,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import (
-    Groups,
-    check_aligned,
-    check_option,
-    check_real,
-    describe_key,
-    encode_groups,
-    read_labels,
-    read_sets,
-)
-from fair_mapie._inputs.groups import check_answered, warn_of_missing
-from fair_mapie._inputs.labels import warn_of_new_labels
-from fair_mapie._inputs.parameters import read_caps
+from fair_mapie._inputs.columns import check_aligned, describe_key
+from fair_mapie._inputs.encoding import encode_groups
+from fair_mapie._inputs.groups import Groups, check_answered, warn_of_missing
+from fair_mapie._inputs.labels import read_labels, warn_of_new_labels
+from fair_mapie._inputs.parameters import check_option, check_real, read_caps
+from fair_mapie._inputs.sets import read_sets
 from fair_mapie._plotting import get_axes, plain_text, series_style
 from fair_mapie._typing import Axes, Bools, Data, Floats, Ints
 from fair_mapie.metrics._outcomes import Outcomes

@@ -10,18 +10,17 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._compat import count_rows
-from fair_mapie._inputs import (
+from fair_mapie._inputs.columns import check_aligned, describe_key
+from fair_mapie._inputs.containers import category_order, is_list_of_columns, take_rows
+from fair_mapie._inputs.encoding import encode_groups
+from fair_mapie._inputs.groups import (
     Groups,
-    category_order,
-    check_aligned,
-    check_option,
-    describe_key,
-    encode_groups,
-    take_rows,
+    check_answered,
+    order_keys,
+    warn_of_missing,
 )
-from fair_mapie._inputs.containers import is_list_of_columns
-from fair_mapie._inputs.groups import check_answered, order_keys, warn_of_missing
 from fair_mapie._inputs.labels import describe_unknown, warn_of_new_labels
+from fair_mapie._inputs.parameters import check_option
 from fair_mapie._inputs.people import count_people, read_people
 from fair_mapie._inputs.sets import read_truth_and_sets
 from fair_mapie._inputs.weights import read_weights, relative_weights

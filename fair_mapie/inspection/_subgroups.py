@@ -14,9 +14,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import Groups, columns
+from fair_mapie._inputs import columns
 from fair_mapie._inputs.containers import only_column
 from fair_mapie._inputs.encoding import split_columns
+from fair_mapie._inputs.groups import Groups
 from fair_mapie._plotting import printable
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.inspection._estimates import (

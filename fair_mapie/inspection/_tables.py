@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import Groups, describe_key
+from fair_mapie._inputs.columns import describe_key
+from fair_mapie._inputs.groups import Groups
 from fair_mapie._typing import Data
 from fair_mapie.inspection._estimates import (
     ALL,

@@ -6,8 +6,12 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fair_mapie._inputs import check_option, check_real
-from fair_mapie._inputs.parameters import find_label, read_caps
+from fair_mapie._inputs.parameters import (
+    check_option,
+    check_real,
+    find_label,
+    read_caps,
+)
 from fair_mapie._typing import Data, Floats
 from fair_mapie.inspection._estimates import (
     ALL,

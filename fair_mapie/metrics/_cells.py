@@ -8,7 +8,9 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import Groups, check_option, encode_groups
+from fair_mapie._inputs.encoding import encode_groups
+from fair_mapie._inputs.groups import Groups
+from fair_mapie._inputs.parameters import check_option
 from fair_mapie._typing import Data, Floats, Ints
 
 Method: TypeAlias = Literal["between_groups", "to_overall"]

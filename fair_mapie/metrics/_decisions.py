@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import check_classes, factorize, preview, read_labels, to_list
+from fair_mapie._inputs.columns import factorize, preview, to_list
+from fair_mapie._inputs.labels import check_classes, read_labels
 from fair_mapie._typing import Data
 
 

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fair_mapie._inputs import Groups, check_classes, check_option
-from fair_mapie._inputs.groups import check_answered, warn_of_missing
+from fair_mapie._inputs.groups import Groups, check_answered, warn_of_missing
+from fair_mapie._inputs.labels import check_classes
+from fair_mapie._inputs.parameters import check_option
 from fair_mapie._typing import Data, Floats
 from fair_mapie.metrics._cells import Method, Totals
 from fair_mapie.metrics._outcomes import Quantity

@@ -8,8 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fair_mapie._inputs import count_labels, read_sets
-from fair_mapie._inputs.sets import read_truth_and_sets
+from fair_mapie._inputs.sets import count_labels, read_sets, read_truth_and_sets
 from fair_mapie._typing import Bools, Data, Floats, Ints
 
 Quantity: TypeAlias = Literal[

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fair_mapie._compat import count_rows
-from fair_mapie._inputs import Groups, check_aligned, encode_groups, is_lazy
+from fair_mapie._inputs.columns import check_aligned
+from fair_mapie._inputs.containers import is_lazy
 from fair_mapie._inputs.dask import compute_partitions
+from fair_mapie._inputs.encoding import encode_groups
+from fair_mapie._inputs.groups import Groups
 from fair_mapie._inputs.labels import describe_unknown, warn_of_new_labels
 from fair_mapie._inputs.sets import read_truth_and_sets
 from fair_mapie._inputs.weights import read_weights

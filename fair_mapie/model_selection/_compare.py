@@ -17,13 +17,10 @@ from fair_mapie._estimators.recalibrate import Recalibrated, apply_maps
 from fair_mapie._estimators.recalibrate import recalibrate as recalibrate_rows
 from fair_mapie._estimators.sample import Sample, keep, read_sample
 from fair_mapie._estimators.settings import Settings
-from fair_mapie._inputs import (
-    check_aligned,
-    check_real,
-    encode_groups,
-    make_generator,
-)
+from fair_mapie._inputs.columns import check_aligned
+from fair_mapie._inputs.encoding import encode_groups
 from fair_mapie._inputs.groups import warn_of_missing
+from fair_mapie._inputs.parameters import check_real, make_generator
 from fair_mapie._models.fitted import Models, default_fit_params, is_prefit
 from fair_mapie._models.splitting import Splits, split_once
 from fair_mapie._models.training import train

@@ -17,7 +17,7 @@ from fair_mapie._estimators.mixin import get_predictor
 from fair_mapie._estimators.predictor import Predictor, Preprocess
 from fair_mapie._estimators.sample import Metadata
 from fair_mapie._estimators.split_conformal import FairSplitConformalClassifier
-from fair_mapie._inputs import check_aligned
+from fair_mapie._inputs.columns import check_aligned
 from fair_mapie._models.memory import reusing_predictions
 from fair_mapie._typing import Bools, Data
 from fair_mapie.model_selection._leakage import (

@@ -11,16 +11,12 @@ from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from fair_mapie._compat import WeightedScorerMixin, count_rows
-from fair_mapie._inputs import (
-    Groups,
-    check_aligned,
-    check_option,
-    choose_groups,
-    count_labels,
-    encode_groups,
-)
-from fair_mapie._inputs.groups import check_answered, warn_of_missing
+from fair_mapie._inputs.columns import check_aligned
+from fair_mapie._inputs.encoding import choose_groups, encode_groups
+from fair_mapie._inputs.groups import Groups, check_answered, warn_of_missing
 from fair_mapie._inputs.labels import encode_truth, warn_of_new_labels
+from fair_mapie._inputs.parameters import check_option
+from fair_mapie._inputs.sets import count_labels
 from fair_mapie._inputs.weights import read_weights
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.model_selection._pipelines import predict_to_judge

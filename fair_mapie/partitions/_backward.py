@@ -13,8 +13,9 @@ from fair_mapie._core.bounds import RISK, measure_coverage
 from fair_mapie._core.calibration import Calibration, without_reserved
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
-from fair_mapie._inputs import read_class_probabilities, row_blocks
+from fair_mapie._inputs.blocks import row_blocks
 from fair_mapie._inputs.people import take
+from fair_mapie._inputs.probabilities import read_class_probabilities
 from fair_mapie._typing import Data, Floats, Ints
 from fair_mapie.conformity_scores import Ordinal
 from fair_mapie.partitions._caps import CapByRow, Ranks, clip, first_left_out

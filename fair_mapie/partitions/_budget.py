@@ -11,8 +11,9 @@ from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.rule import Rule
 from fair_mapie._core.scorer import CellScorer
 from fair_mapie._core.targets import Target
-from fair_mapie._inputs import count_labels, row_blocks
+from fair_mapie._inputs.blocks import row_blocks
 from fair_mapie._inputs.people import take
+from fair_mapie._inputs.sets import count_labels
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._messages import warn_if_short

@@ -7,8 +7,9 @@ from scipy.stats import rankdata
 
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.targets import Target
-from fair_mapie._inputs import check_row_by_row, count_labels, preview
-from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._inputs.blocks import check_row_by_row, read_rows
+from fair_mapie._inputs.columns import preview
+from fair_mapie._inputs.sets import count_labels
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.conformity_scores import BaseScore
 from fair_mapie.conformity_scores._places import round_off_noise

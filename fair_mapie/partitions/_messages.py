@@ -10,7 +10,7 @@ from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import rows_needed
 from fair_mapie._core.rule import Rule
 from fair_mapie._core.table import ScoreTable
-from fair_mapie._inputs import describe_key, preview
+from fair_mapie._inputs.columns import describe_key, preview
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeCapWarning, SmallCellWarning, UnevenRowsWarning
 

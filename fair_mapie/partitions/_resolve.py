@@ -2,7 +2,7 @@
 
 from sklearn.base import clone
 
-from fair_mapie._inputs import check_option
+from fair_mapie._inputs.parameters import check_option
 from fair_mapie.partitions._backward import Backward
 from fair_mapie.partitions._base import BasePartition
 from fair_mapie.partitions._by_group import ByGroup

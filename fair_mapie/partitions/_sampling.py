@@ -3,7 +3,7 @@
 import numpy as np
 
 from fair_mapie._core.calibration import Calibration
-from fair_mapie._inputs import row_blocks
+from fair_mapie._inputs.blocks import row_blocks
 from fair_mapie._typing import Floats, Ints
 
 # 64 MB.

@@ -7,7 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fair_mapie._inputs import category_order, encode_groups, row_blocks, take_rows
+from fair_mapie._inputs.blocks import row_blocks
+from fair_mapie._inputs.containers import category_order, take_rows
+from fair_mapie._inputs.encoding import encode_groups
 from fair_mapie.exceptions import MissingAttributeWarning
 from fair_mapie.inspection import audit
 from fair_mapie.metrics import coverage_difference, coverage_score, set_size_difference

@@ -10,7 +10,7 @@ from fairlearn.metrics import MetricFrame
 from pandas.io.stata import StataMissingValue
 
 from fair_mapie import metrics
-from fair_mapie._inputs import encode_groups
+from fair_mapie._inputs.encoding import encode_groups
 from fair_mapie.exceptions import MissingAttributeWarning, NewLabelWarning
 from fair_mapie.inspection import audit
 from tests.helpers import covered, draw

@@ -7,7 +7,7 @@ from typing import Any, Self
 from sklearn.base import clone
 
 from fair_mapie._estimators.classifier import FairConformalClassifier
-from fair_mapie._inputs import check_aligned
+from fair_mapie._inputs.columns import check_aligned
 from fair_mapie._plotting import COLORS, MARKERS, get_axes, plain_text
 from fair_mapie._typing import Axes, Data
 from fair_mapie.inspection._decomposition import GapDecomposition, decompose

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import Groups
+from fair_mapie._inputs.groups import Groups
 from fair_mapie._plotting import (
     check_axes,
     legend_height,

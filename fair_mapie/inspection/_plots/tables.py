@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 
-from fair_mapie._inputs import check_aligned
+from fair_mapie._inputs.columns import check_aligned
 from fair_mapie._plotting import (
     LINE_HEIGHT,
     count_lines,

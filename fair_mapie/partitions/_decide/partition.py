@@ -16,7 +16,8 @@ from fair_mapie._core.ranks import sort_into_spans
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
 from fair_mapie._core.transform import Transform
-from fair_mapie._inputs import describe_key, row_blocks
+from fair_mapie._inputs.blocks import row_blocks
+from fair_mapie._inputs.columns import describe_key
 from fair_mapie._inputs.parameters import read_caps
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.conformity_scores import LAC

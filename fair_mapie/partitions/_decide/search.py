@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._core.calibration import Calibration, groups_to_cover
-from fair_mapie._inputs import describe_key
+from fair_mapie._inputs.columns import describe_key
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import DeferralWarning
 from fair_mapie.partitions._decide.cases import Cases

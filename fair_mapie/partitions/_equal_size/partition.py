@@ -17,7 +17,7 @@ from fair_mapie._core.ranks import (
 from fair_mapie._core.scorer import CellScorer
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Quantiles, Target
-from fair_mapie._inputs import row_blocks
+from fair_mapie._inputs.blocks import row_blocks
 from fair_mapie._inputs.people import take
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.partitions._base import BasePartition, show_thresholds

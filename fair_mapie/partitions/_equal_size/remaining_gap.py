@@ -8,8 +8,8 @@ import numpy as np
 from fair_mapie._core.calibration import Calibration
 from fair_mapie._core.ranks import rows_for_steady_threshold
 from fair_mapie._core.rule import Rule
-from fair_mapie._inputs import describe_key
 from fair_mapie._inputs.blocks import read_rows
+from fair_mapie._inputs.columns import describe_key
 from fair_mapie._typing import Bools, Floats, Ints
 from fair_mapie.exceptions import SizeGapWarning
 from fair_mapie.partitions._equal_size.group_means import GroupMeans

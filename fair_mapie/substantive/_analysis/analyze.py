@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Hashable
 
-from fair_mapie._inputs import check_option, check_real
+from fair_mapie._inputs.parameters import check_option, check_real
 from fair_mapie._typing import Data
 from fair_mapie.substantive._analysis.odds import fit_odds_ratios
 from fair_mapie.substantive._analysis.result import StudyResult

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse, special, stats
 
-from fair_mapie._inputs import describe_key
+from fair_mapie._inputs.columns import describe_key
 from fair_mapie._typing import Floats, Ints
 from fair_mapie.substantive._analysis.gee import Solution, solve_gee, sum_by
 from fair_mapie.substantive._analysis.trials import Trials

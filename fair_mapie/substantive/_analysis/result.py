@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import preview
+from fair_mapie._inputs.columns import preview
 from fair_mapie.substantive._analysis.contrasts import Contrasts, max_ror_table
 from fair_mapie.substantive._analysis.odds import Fit, odds_ratio_table
 from fair_mapie.substantive._analysis.trials import Trials

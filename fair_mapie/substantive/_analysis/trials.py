@@ -7,15 +7,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from fair_mapie._inputs import (
-    category_order,
-    check_aligned,
-    check_spellings,
-    encode_groups,
-    frame_columns,
-    list_values,
-    preview,
-)
+from fair_mapie._inputs.columns import check_aligned, check_spellings, preview
+from fair_mapie._inputs.containers import category_order, frame_columns, list_values
+from fair_mapie._inputs.encoding import encode_groups
 from fair_mapie._typing import Bools, Data, Floats, Ints
 
 _OPTIONAL = ("adopted", "invalid", "answer", "simulated", "first_copy")

@@ -11,7 +11,7 @@ from functools import cached_property
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, Self
 
-from fair_mapie._inputs import preview
+from fair_mapie._inputs.columns import preview
 from fair_mapie.substantive._decision_makers.prompts import PromptSettings, write_prompt
 from fair_mapie.substantive._decision_makers.protocol import (
     CUT_OFF,

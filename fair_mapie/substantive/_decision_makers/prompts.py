@@ -10,7 +10,7 @@ from string import Formatter
 
 from sklearn.utils import check_scalar
 
-from fair_mapie._inputs import preview
+from fair_mapie._inputs.columns import preview
 from fair_mapie.substantive._decision_makers.items import Attachment, render_item
 from fair_mapie.substantive._decision_makers.protocol import Question
 

@@ -4,7 +4,8 @@ import random
 from collections.abc import Mapping
 from typing import Any
 
-from fair_mapie._inputs import check_real, make_generator, preview
+from fair_mapie._inputs.columns import preview
+from fair_mapie._inputs.parameters import check_real, make_generator
 from fair_mapie._typing import Seed
 from fair_mapie.substantive._decision_makers.protocol import Question
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fair_mapie._inputs import preview
+from fair_mapie._inputs.columns import preview
 
 # Held while a tokenizer or a model is in use. transformers can't load in two threads at
 # once, and torch has threads of its own.

@@ -15,7 +15,9 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.utils import check_scalar
 
-from fair_mapie._inputs import Groups, check_aligned, check_option
+from fair_mapie._inputs.columns import check_aligned
+from fair_mapie._inputs.groups import Groups
+from fair_mapie._inputs.parameters import check_option
 from fair_mapie._typing import Bools, Data, Floats
 from fair_mapie.model_selection import SetScorer, fairness_scorers
 from fair_mapie.model_selection._pipelines import unwrap

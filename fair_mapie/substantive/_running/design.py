@@ -8,15 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 
-from fair_mapie._inputs import (
-    check_aligned,
-    check_classes,
-    encode_groups,
-    encode_labels,
-    preview,
-    read_column,
-    read_sets,
-)
+from fair_mapie._inputs.columns import check_aligned, preview, read_column
+from fair_mapie._inputs.encoding import encode_groups
+from fair_mapie._inputs.labels import check_classes, encode_labels
+from fair_mapie._inputs.sets import read_sets
 from fair_mapie._typing import Bools, Data, Floats, Ints
 from fair_mapie.substantive._decision_makers.protocol import Question
 from fair_mapie.substantive._running.items import check_label_is_hidden, read_items

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fair_mapie._inputs import check_classes, frame_columns, list_values
+from fair_mapie._inputs.containers import frame_columns, list_values
+from fair_mapie._inputs.labels import check_classes
 from fair_mapie._typing import Data
 from fair_mapie.substantive._decision_makers.items import is_missing
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fair_mapie._inputs import preview
+from fair_mapie._inputs.columns import preview
 from fair_mapie._typing import Ints
 from fair_mapie.substantive._decision_makers.protocol import CUT_OFF, NOT_KEPT, REFUSED
 
