@@ -164,7 +164,7 @@ def take_columns(frame: Data, positions: list[int]) -> Data:
 def take_rows(X: Data, rows: Ints) -> Data:
     """Return the rows at these positions, in the same kind of container."""
     if isinstance(X, pd.Index):
-        # scikit-learn would take it for a Series, and ask for its `iloc`.
+        # scikit-learn would index it as `X[rows, ...]`, which one of text refuses.
         return X[rows]
     wrapped = _wrap(X)
     if isinstance(wrapped, nw.DataFrame | nw.Series):

@@ -173,8 +173,8 @@ class AuditRows:
         if quantity in self.changes:
             return self.changes[quantity], None
         if quantity == "miss_rate":
-            is_wrong_decision, _ = self.outcomes.measure("singleton_error")
-            return is_wrong_decision, None
+            # The wrong decisions, among all rows and not only the decided ones.
+            return self.outcomes.measure("singleton_error")[0], None
         return self.outcomes.measure(quantity)
 
     @cached_property

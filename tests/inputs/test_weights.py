@@ -75,7 +75,7 @@ def test_a_dask_partition_may_hold_only_negligible_weights():
 @pytest.mark.parametrize("make_index", [pd.Index, pd.CategoricalIndex])
 def test_people_may_be_an_index_beside_a_weight_of_zero(make_index):
     proba, y, sex = draw(np.random.default_rng(0), 600)
-    people = np.arange(600) // 2
+    people = [f"person {row // 2}" for row in range(600)]
     frame = pd.DataFrame(proba, make_index(people))
     weights = np.where(np.arange(600) % 7 == 0, 0, 1)
 

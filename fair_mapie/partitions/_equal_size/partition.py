@@ -216,7 +216,7 @@ class EqualSetSize(BasePartition):
         stops = [stops[min(i, len(stops) - 1)] for i in of_level]
         self._stops = stops if self.max_gap == "auto" else []
         self.expected_gap_ = check_remaining_gap(
-            self, self._unnamed(calibration), stops
+            self, self._unnamed(calibration), self._scale.optimism, stops
         )
         return self
 

@@ -22,14 +22,14 @@ _N_DRAWS = 200
 
 
 def check_remaining_gap(
-    partition: Any, calibration: Calibration, stops: list[Stop]
+    partition: Any, calibration: Calibration, optimism: Floats | None, stops: list[Stop]
 ) -> Floats:
     """Return the gap to expect in a new batch at each level, and warn if it is a fault.
 
     The rule that is served gives the calibration rows their sets. A parametric
     bootstrap then resamples the groups' mean sizes. `stops` has one for each level.
     """
-    max_gap, optimism = partition.max_gap, partition.transform_.optimism
+    max_gap = partition.max_gap
     per_group = partition.guarantee == "per_group"
     all_rows = np.arange(len(calibration.y))
     rows = sample_by_group(calibration, all_rows)
