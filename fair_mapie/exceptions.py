@@ -93,6 +93,8 @@ class DeferralWarning(UserWarning):
 class MissingAttributeWarning(UserWarning):
     """Some rows lack an attribute. Promises and gaps concern the people who answered.
 
+    It also names groups such as "N/A", which may have been meant as missing.
+
     Examples
     --------
     >>> import warnings

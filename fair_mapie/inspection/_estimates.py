@@ -204,14 +204,18 @@ def estimate_all(rows: AuditRows) -> Data:
     changes = list(rows.changes)
     of_labels = ["coverage", "mean_set_size", "miss_rate", *changes]
     blocks = _estimate(whole, ALL, [*OF_SETS, *changes], of_labels)
+    # Of a group within a label, only a loss of coverage is reported.
+    losses = ["coverage_change"] if changes else []
     for attribute in range(len(rows.attributes)):
         if rows.control is None:
-            blocks += _estimate(rows, attribute, [*OF_SETS, *changes], OF_LABELS)
+            of_labels = [*OF_LABELS, *losses]
+            blocks += _estimate(rows, attribute, [*OF_SETS, *changes], of_labels)
             continue
         blocks += _estimate(rows, attribute, OF_SETS, OF_LABELS)
         # A level, a cap or a change concerns whole groups, and not each stratum.
         of_groups = ["coverage", "mean_set_size", *changes]
-        blocks += _estimate(whole, attribute, of_groups, ["miss_rate"])
+        of_labels = ["coverage", "miss_rate", *losses]
+        blocks += _estimate(whole, attribute, of_groups, of_labels)
     return as_records(blocks)
 
 

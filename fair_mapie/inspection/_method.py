@@ -120,8 +120,7 @@ def _describe_policy(
             "estimator gives one label or all, but some of the audited sets are "
             "neither. Pass the estimator that made the sets."
         )
-    # As text, like a frame's header.
-    names = list(map(str, record.labels if record.labels_are_named else classes))
+    names = _as_names(record.labels if record.labels_are_named else classes, classes)
     lines = {}
     for name, label, word in zip(names, record.labels, record.decisions, strict=True):
         thresholds = table["threshold"][table["label"].map(str) == name]
@@ -164,12 +163,18 @@ def _cells_as_tuples(table: pd.DataFrame) -> list[tuple[Any, ...]]:
     return [cell if isinstance(cell, tuple) else (cell,) for cell in names]
 
 
+def _as_names(labels: list[Any], classes: list[Any]) -> list[str]:
+    """Spell labels as text, like a frame's header, and 1 as the model's 1.0."""
+    own = dict(zip(classes, classes, strict=True))
+    return [str(own.get(label, label)) for label in labels]
+
+
 def _check_same_labels(classes: list[Any], labels: list[Any], are_named: bool) -> None:
     """Refuse an estimator that can't have made the sets, lest the page vouch for it."""
     if are_named:
-        # As text, like a frame's header. Python sets may lack a label of the model's,
-        # and the true labels may hold one that the model lacks.
-        audited = {str(label) for label in labels}
+        # Python sets may lack a label of the model's, and the true labels may hold one
+        # that the model lacks.
+        audited = set(_as_names(labels, classes))
         known = {str(label) for label in classes}
         agree = audited <= known or known <= audited
     else:

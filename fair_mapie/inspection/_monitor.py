@@ -9,12 +9,11 @@ import pandas as pd
 from fair_mapie._inputs.columns import check_aligned, describe_key
 from fair_mapie._inputs.encoding import encode_groups
 from fair_mapie._inputs.groups import Groups, check_answered, warn_of_missing
-from fair_mapie._inputs.labels import read_labels, warn_of_new_labels
+from fair_mapie._inputs.labels import warn_of_new_labels
 from fair_mapie._inputs.parameters import check_option, check_real, read_caps
-from fair_mapie._inputs.sets import read_sets
 from fair_mapie._plotting import get_axes, plain_text, series_style
 from fair_mapie._typing import Axes, Bools, Data, Floats, Ints
-from fair_mapie.metrics._outcomes import Outcomes
+from fair_mapie.inspection._rows import read_outcomes
 
 # The sizes of a rise, as log odds ratios to the cap. One between two of them gathers
 # evidence about nine tenths as fast as if its size were known.
@@ -70,7 +69,7 @@ def monitor(
     max_error : float or dict of label to float, default=None
         The accepted share of wrong decisions, for each label, in all rows and in each
         group. A set of just one label decides for that label. A dict caps only the
-        labels that it names.
+        labels that it names. Under a cap of 0, the first such decision raises an alarm.
     false_alarm : float, default=0.05
         The accepted chance of any false alarm, over all calls, targets and groups.
 
@@ -149,7 +148,7 @@ def _watch(
     log_needed = np.log(n_arguments * (1 + len(attributes)) / false_alarm)
     for target, cap, is_case in targets:
         for attribute, group, rows in _split(np.flatnonzero(is_case), attributes):
-            errors = is_error[rows]
+            errors = is_error[rows] | (cap == 0)
             evidence = _log_evidence(errors, rows, cap)
             evidence -= log_needed
             is_enough = evidence >= 0
@@ -174,17 +173,12 @@ def _read_targets(
         raise ValueError(
             "There is nothing to watch: pass confidence_level or max_error."
         )
-    known = read_sets(y_pred, labels)[1] or []
-    has_outcome = read_labels(y_true, "y_true", known, is_needed=False)[0] >= 0
-    # Narrow positions, since memory peaks while these rows' labels are read.
-    rows = np.flatnonzero(has_outcome).astype(np.min_scalar_type(-len(has_outcome) - 1))
-    outcomes = Outcomes.read(y_true, y_pred, labels, rows)
+    if y_true is None:
+        raise ValueError("y_true must hold each row's true label, or a missing value.")
+    outcomes, has_outcome = read_outcomes(y_true, y_pred, labels)
     warn_of_new_labels(outcomes.new_labels, outcomes.share_of_new(None), "y_true")
-
-    def in_all_rows(values: Bools) -> Bools:
-        spread = has_outcome.copy()
-        spread[has_outcome] = values
-        return spread
+    if has_outcome is None:
+        has_outcome = np.ones(len(outcomes.mask), dtype=bool)
 
     targets = []
     if level is not None:
@@ -194,10 +188,12 @@ def _read_targets(
         known = outcomes.labels or []
         caps = read_caps(max_error, known)
         for i in np.flatnonzero(~np.isnan(caps)):
-            is_decided = in_all_rows(outcomes.mask[:, i] & (outcomes.sizes == 1))
+            is_decided = outcomes.mask[:, i] & (outcomes.sizes == 1)
+            # A cap of 0 forbids the decision, whatever its outcome.
+            is_case = is_decided & (has_outcome | (caps[i] == 0))
             name = f"max_error[{describe_key(known[i])}]"
-            targets.append((name, caps[i], is_decided))
-    return in_all_rows(~outcomes.covered), targets
+            targets.append((name, caps[i], is_case))
+    return ~outcomes.covered, targets
 
 
 def _split(rows: Ints, attributes: list[Groups]) -> Iterator[tuple[Any, Any, Ints]]:
@@ -225,6 +221,8 @@ def _log_evidence(errors: Bools, rows: Ints, cap: float) -> Floats:
     It is mixed over the rise's size and start. For one size, it follows the recursion
     of Shiryaev and Roberts: E[t] = (E[t - 1] + prior[t]) * ratio[t].
     """
+    if cap == 0:
+        return np.full(len(rows), np.inf)
     evidence = np.empty(len(rows))
     previous = np.full_like(_RISES, -np.inf)
     for start in range(0, len(rows), _BLOCK_ROWS):

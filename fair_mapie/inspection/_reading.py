@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fair_mapie._typing import Data
+from fair_mapie._typing import Data, Floats
 from fair_mapie.inspection._estimates import (
     ALL,
     CHANGE_OF,
@@ -73,22 +73,34 @@ class Reader:
             cells = select_affected(self.estimates, change)
             if len(cells) == 0:
                 continue
-            after = select_affected(self.estimates, CHANGE_OF[change])["value"]
-            before = np.maximum(after - cells["value"], 0)
-            form = ".2f" if change == "size_change" else ".1%"
-            # The largest of many changes is large by chance, so they share alpha.
-            ends = np.array(limits(cells, ALPHA / len(cells) / len(CHANGE_OF)))
-            is_shown = cells["is_complete"] & np.all(sign * ends > 0, axis=0)
-            parts = []
-            for kind in KINDS:
-                amounts = sign * cells["value"] * (is_shown & (kind_of(cells) == kind))
-                most = amounts.argmax()
-                if amounts[most] > 0:
-                    name = self.wording.name_affected(cells[most])
-                    values = f"{before[most]:{form}} to {after[most]:{form}}"
-                    parts.append(f"{name} ({values})")
+            after = select_affected(self.estimates, CHANGE_OF[change])
+            parts = list(self._most_changed(change, sign, cells, after["value"]))
             who = f"most for {join(parts)}" if parts else "for nobody, beyond chance"
             yield f"Against the baseline, {words} {who}."
+
+        cells = select(self.estimates, "coverage_change", by_label=True, whole=True)
+        after = select(self.estimates, "coverage", by_label=True, whole=True)
+        if len(cells) > 0:
+            is_group = cells["attribute"] != ALL
+            cells, after = cells[is_group], after["value"][is_group]
+            for part in self._most_changed("coverage_change", -1, cells, after):
+                yield f"Within the groups, coverage falls most for {part}."
+
+    def _most_changed(
+        self, change: str, sign: int, cells: Data, after: Floats
+    ) -> Iterator[str]:
+        """Describe the largest change of each kind of cell, if it is beyond chance."""
+        before = np.maximum(after - cells["value"], 0)
+        form = ".2f" if change == "size_change" else ".1%"
+        # The largest of many changes is large by chance, so they share alpha.
+        ends = np.array(limits(cells, ALPHA / len(cells) / len(CHANGE_OF)))
+        is_shown = np.all(sign * ends > 0, axis=0)
+        for kind in KINDS:
+            amounts = sign * cells["value"] * (is_shown & (kind_of(cells) == kind))
+            most = amounts.argmax()
+            if amounts[most] > 0:
+                name = self.wording.name_affected(cells[most])
+                yield f"{name} ({before[most]:{form}} to {after[most]:{form}})"
 
     def _subgroups(self) -> Iterator[str]:
         """State each subgroup that the search confirmed."""

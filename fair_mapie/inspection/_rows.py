@@ -1,6 +1,7 @@
 """The rows that an audit reads, as arrays."""
 
 from collections.abc import Mapping
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -10,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from fair_mapie._compat import count_rows
+from fair_mapie._inputs import containers
 from fair_mapie._inputs.columns import check_aligned, describe_key
-from fair_mapie._inputs.containers import category_order, is_list_of_columns, take_rows
 from fair_mapie._inputs.encoding import encode_groups
 from fair_mapie._inputs.groups import (
     Groups,
@@ -93,11 +94,11 @@ class AuditRows:
             kept = np.flatnonzero(weights)
             weights = weights[kept]
 
-        outcomes, has_outcome = _read_outcomes(y_true, y_pred, labels, kept)
+        outcomes, has_outcome = read_outcomes(y_true, y_pred, labels, kept)
         changes = {}
         if baseline is not None:
-            changes = _read_changes(outcomes, y_true, baseline, labels, kept)
-        order = category_order(y_true) or category_order(labels)
+            changes = _read_changes(outcomes, y_true, y_pred, baseline, labels, kept)
+        order = containers.category_order(y_true) or containers.category_order(labels)
         if order:
             outcomes = _in_label_order(outcomes, order)
         n_rows = len(outcomes.mask)
@@ -210,8 +211,8 @@ class AuditRows:
         return found
 
 
-def _read_outcomes(
-    y_true: Data, y_pred: Data, labels: Data, kept: Ints | None
+def read_outcomes(
+    y_true: Data, y_pred: Data, labels: Data, kept: Ints | None = None
 ) -> tuple[Outcomes, Bools | None]:
     """Read the sets and the true labels, and tell which are known if some aren't."""
     if y_true is None:
@@ -225,17 +226,39 @@ def _read_outcomes(
 
 
 def _read_changes(
-    after: Outcomes, y_true: Data, baseline: Data, labels: Data, kept: Ints | None
+    after: Outcomes,
+    y_true: Data,
+    y_pred: Data,
+    baseline: Data,
+    labels: Data,
+    kept: Ints | None,
 ) -> dict[str, Data]:
     """Return how each row's set differs from its baseline."""
     try:
-        before, _ = _read_outcomes(y_true, baseline, labels, kept)
+        before, _ = read_outcomes(y_true, baseline, labels, kept)
     except ValueError as error:
         raise ValueError(f"baseline must be sets, as y_pred is: {error}") from error
+    if labels is None and not _have_same_columns(after, before, [y_pred, baseline]):
+        raise ValueError(
+            "The columns of baseline and y_pred differ in number, names or order. Give "
+            "both the same columns, and pass their labels as labels=."
+        )
     changes = {"size_change": after.sizes.astype(np.int32) - before.sizes}
     if y_true is not None:
         changes["coverage_change"] = after.covered.astype(np.int8) - before.covered
     return changes
+
+
+def _have_same_columns(after: Outcomes, before: Outcomes, given: list[Data]) -> bool:
+    """Tell whether two masks, which were read apart, stand for the same labels."""
+    if any(isinstance(containers.first_value(sets), AbstractSet) for sets in given):
+        return True
+    if after.y is None:
+        return after.n_labels == before.n_labels
+    # A bare mask is taken for sorted labels, which is in doubt beside another order.
+    if any(containers.column_names(sets) is None for sets in given):
+        return after.labels == before.labels
+    return set(after.labels or []) == set(before.labels or [])
 
 
 def _take(data: Data, weights: Floats, name: str) -> Data:
@@ -245,11 +268,11 @@ def _take(data: Data, weights: Floats, name: str) -> Data:
         return data
     if isinstance(data, Mapping):
         return {key: _take(data[key], weights, name) for key in data}
-    if is_list_of_columns(data):
+    if containers.is_list_of_columns(data):
         return [_take(column, weights, name) for column in data]
     if count_rows(data) != len(weights):
         raise ValueError(f"{name} has {count_rows(data)} rows, not {len(weights)}.")
-    return take_rows(data, np.flatnonzero(weights))
+    return containers.take_rows(data, np.flatnonzero(weights))
 
 
 def _in_label_order(outcomes: Outcomes, order: list[Any]) -> Outcomes:

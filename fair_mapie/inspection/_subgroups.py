@@ -6,6 +6,7 @@ confirm none, the two halves change roles.
 """
 
 import operator
+import warnings
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -34,7 +35,9 @@ Table: TypeAlias = dict[Hashable, pd.Series]
 _MAX_SUBGROUPS = 3
 _MAX_SEARCHED_ROWS = 20_000
 _MIN_ROWS = 30
+_MIN_SHARE = 0.005
 _MAX_VALUES = 20
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _QUANTILES = [0.02, 0.05, *np.arange(1, 10) / 10, 0.95, 0.98]
 # The best single conditions are tried with every second one: this many over the rows.
 _BEAM_ROWS = 1_000_000
@@ -59,7 +62,10 @@ class Condition(NamedTuple):
 
     def holds(self, column: pd.Series) -> Bools:
         """Tell which rows meet it."""
-        if column.dtype.kind == self.kind:
+        is_alike = column.dtype.kind == self.kind
+        if is_alike and self.kind == "O" and self.value is not None:
+            is_alike = type(self.value) in map(type, column.cat.categories)
+        if is_alike:
             return _RELATIONS[self.relation](column, self.value).to_numpy()
         if column.notna().any():
             raise ValueError(
@@ -109,7 +115,7 @@ def _read_column(column: Data, name: str) -> pd.Series:
     if not isinstance(column, pd.Series):
         column = pd.Series(columns.read_column(column, name))
     kind = pd.api.types.infer_dtype(column)
-    if kind in ("integer", "floating", "mixed-integer-float", "decimal"):
+    if kind in _NUMBERS:
         return pd.Series(column.to_numpy(float, na_value=np.nan), copy=False)
     if kind in ("datetime64", "datetime", "date"):
         times = pd.DatetimeIndex(pd.to_datetime(column, utc=True))
@@ -117,8 +123,13 @@ def _read_column(column: Data, name: str) -> pd.Series:
     if kind in ("timedelta64", "timedelta"):
         return pd.Series(pd.TimedeltaIndex(column).as_unit("us"))
     codes, keys = columns.factorize(column, name, allow_missing=True)
-    if blanks := list(filter(columns.is_missing_text, keys)):
-        codes, keys = columns.drop_values(codes, keys, blanks)
+    marks = list(filter(columns.is_missing_text, keys))
+    other_codes, others = columns.drop_values(codes, keys, marks)
+    if pd.api.types.infer_dtype(others) in _NUMBERS and marks:
+        return pd.Series(np.array([*others, np.nan], float)[other_codes])
+    # Among text, a mark such as "?" or "$$" is searched like any other value.
+    blanks = [mark for mark in marks if str(mark).strip() in columns.BLANKS]
+    codes, keys = columns.drop_values(codes, keys, blanks)
     categories = pd.Index(keys, dtype=object, tupleize_cols=False)
     return pd.Series(pd.Categorical.from_codes(codes, categories))
 
@@ -154,6 +165,13 @@ def find_subgroups(rows: AuditRows) -> tuple[list[Subgroup], list[Data]]:
     table = read_features(rows.features, "features")
     if (n_rows := len(next(iter(table.values())))) != rows.n_rows:
         raise ValueError(f"features has {n_rows} rows, not {rows.n_rows}.")
+    if too_fine := [name for name in table if _is_too_fine(table[name])]:
+        warnings.warn(
+            f"The column(s) {columns.preview(too_fine)} of features have too many rare "
+            "values to be searched. Pass numbers and ordered levels as numbers, merge "
+            "other values, or leave the column out.",
+            stacklevel=3,
+        )
     rows = replace(rows, control=None)
     first, second = (_Search(rows, table, half) for half in _split(rows, table))
     quantities = ["coverage", "coverage_change"] if rows.changes else ["coverage"]
@@ -168,6 +186,15 @@ def find_subgroups(rows: AuditRows) -> tuple[list[Subgroup], list[Data]]:
         found[subgroup]["attribute"] = SUBGROUP
         found[subgroup]["group"] = number
     return subgroups, [found[subgroup] for subgroup in subgroups]
+
+
+def _is_too_fine(column: pd.Series) -> bool:
+    """Tell whether most rows have one of many categories, too rare to be tried."""
+    if column.dtype.kind != "O" or len(column.cat.categories) <= _MAX_VALUES:
+        return False
+    counts = column.value_counts()
+    is_rare = counts < max(2 * _MIN_ROWS, _MIN_SHARE * len(column))
+    return bool(counts[is_rare].sum() > counts.sum() / 2)
 
 
 def _split(rows: AuditRows, table: Table) -> tuple[Ints, Ints]:
@@ -271,19 +298,25 @@ def _comparisons(column: pd.Series) -> Iterator[tuple[str, Any]]:
     yield "is missing", None
     counts = column.value_counts(sort=False).sort_index()
     is_category = column.dtype.kind == "O"
-    if is_category or len(counts) <= _MAX_VALUES:
-        common = counts[counts >= max(_MIN_ROWS, 0.005 * len(column))]
+    values = counts.index
+    is_few = len(values) <= _MAX_VALUES
+    if is_few and column.dtype.kind == "f" and any(values != np.floor(values)):
+        # Fractions differ between precisions, so none is compared for equality.
+        cuts = _rounded((values[:-1] + values[1:]) / 2)
+    elif is_few or is_category:
+        common = counts[counts >= max(_MIN_ROWS, _MIN_SHARE * len(column))]
         yield from (("is", value) for value in common.index)
         yield from (("is not", value) for value in common.nlargest(3).index)
-    if is_category or len(counts) <= 2:
-        return
-    cuts = counts.index[:-1].tolist()
-    if len(counts) > _MAX_VALUES:
-        cuts = column.quantile(_QUANTILES, interpolation="lower").tolist()
-        if column.dtype.kind == "f":
-            cuts = [float(f"{cut:.6g}") for cut in cuts]
+        cuts = [] if is_category or len(values) <= 2 else values[:-1].tolist()
+    else:
+        quantiles = column.quantile(_QUANTILES, interpolation="lower")
+        cuts = _rounded(quantiles) if column.dtype.kind == "f" else quantiles.tolist()
     for cut in dict.fromkeys(cuts):
         yield from [("<=", cut), (">", cut)]
+
+
+def _rounded(cuts: Data) -> list[float]:
+    return [float(f"{cut:.6g}") for cut in cuts]
 
 
 def _score(sums: Floats, overall_variance: float, z: float) -> Floats:

@@ -232,7 +232,8 @@ class Checker:
 
         extreme = np.min if is_lower_bound else np.max
         judged = self._judge(target, lambda times: extreme(limits_with(times), axis=1))
-        if judged.verdict != "missed" and len(cells) < n_needed:
+        n_found = np.sum(cells["label"] < len(self.rows.labels))
+        if judged.verdict != "missed" and n_found < n_needed:
             return replace(target, obstacle="no cases")
         low, high = limits_with(1)
         best_case, worst_case = (-high, -low) if is_lower_bound else (low, high)
@@ -330,10 +331,12 @@ class Checker:
         return replace(target, value=value, cell=lower, other_cell=higher)
 
     def _applies(self, target: Target, labels: Data) -> Data:
-        """Tell which of these labels a target is for. It is for no new label."""
+        """Tell which of these labels a target is for. Gaps leave out new ones."""
         if target.label != ALL:
             return labels == target.label
-        return (labels < len(self.rows.labels)) & ~np.isin(labels, target.exempt)
+        of_true_labels = target.argument in ("min_label_coverage", "max_miss")
+        n_labels = len(self.rows.all_labels if of_true_labels else self.rows.labels)
+        return (labels < n_labels) & ~np.isin(labels, target.exempt)
 
     def _whole_groups(self, quantity: str, target: Target) -> Data:
         """Return the estimates of all rows and of each group, for a level or a cap."""

@@ -46,7 +46,7 @@ _DEMANDS = {
     "max_error": "{title} should be at most {percent:g}% in every group",
     "max_miss": "{title} should be at most {percent:g}% in every group",
     "min_label_coverage": "{title} should be at least {percent:g}%",
-    "max_loss": "no group, label or subgroup should lose over {gap} of {title}",
+    "max_loss": "no {who} should lose over {gap} of {title}",
     "min_ratio": "{title} should be at least {limit:g} times the highest group's",
     "max_gap": "the gap in {title} should be at most {gap}",
 }
@@ -95,8 +95,11 @@ class Wording:
             )
         limit, percent = target.limit, 100 * target.limit
         gap = f"{limit:g} labels" if target.figure in SIZES else f"{percent:g} points"
-        template = _DEMANDS[target.argument]
-        demand = template.format(title=title, limit=limit, percent=percent, gap=gap)
+        who = "whole group or label"
+        if self.subgroups:
+            who += ", nor any subgroup that was found,"
+        fields = {"title": title, "limit": limit, "percent": percent, "gap": gap}
+        demand = _DEMANDS[target.argument].format(who=who, **fields)
         return f"Target {target.verdict}: {demand}. {self._evidence(target)}."
 
     def _evidence(self, target: Target) -> str:
@@ -165,7 +168,8 @@ class Wording:
         if self._defers(name):
             difference /= self.rows.outcomes.n_labels - 1
         elif name in SIZES:
-            return f"{difference:.2f} labels"
+            digits = ".1g" if 0 < difference < 0.005 else ".2f"
+            return f"{difference:{digits}} labels"
         return f"{100 * difference:.1f} points"
 
     def _label(self, cell: Data) -> str:
@@ -185,10 +189,13 @@ class Wording:
         return _name_key(groups, cell["group"], len(self.rows.attributes) > 1)
 
     def name_affected(self, cell: Data) -> str:
-        """Name a group, a true label or a subgroup."""
-        if cell["label"] != ALL:
-            return f"the true label {self._label(cell)}"
-        return self._name_group(cell)
+        """Name a group, a true label, a group within one, or a subgroup."""
+        if cell["label"] == ALL:
+            return self._name_group(cell)
+        label = f"the true label {self._label(cell)}"
+        if cell["attribute"] == ALL:
+            return label
+        return f"{self._name_group(cell)} with {label}"
 
     def name_in_stratum(self, cell: Data) -> str:
         """Name a cell's group, and its control features if there are any."""

@@ -157,6 +157,15 @@ def test_a_rule_that_cannot_have_made_the_sets_is_refused(tmp_path):
             page_of(Y, sets, estimator, tmp_path)
 
 
+def test_a_models_float_labels_match_outcomes_with_gaps(tmp_path):
+    model = PrecomputedProbabilities([0.0, 1.0])
+    partition = DecideOrDefer({0.0: 0.08, 1.0: 0.8}, guarantee="marginal")
+    clf = FairSplitConformalClassifier(model, partition=partition)
+    sets = clf.conformalize(PROBA, Y.astype(float)).predict_mask(PROBA)
+    page = page_of(Y.mask(Y.index < 5), sets, clf, tmp_path)
+    assert 'the probability of "1.0" is above' in page.text
+
+
 def test_the_page_records_the_floors(tmp_path):
     clf = calibrate("marginal", min_label_coverage={1: 0.7})
     page = page_of(Y, clf.predict_mask(PROBA), clf, tmp_path)

@@ -167,3 +167,19 @@ def test_the_plot_of_thirty_groups_names_the_first_alarms():
     assert names[1] == "group: \\$00^\nconfidence_level"
     assert names[6:] == ["22 more with no alarm", "4 more with an alarm"]
     display.figure_.draw_without_rendering()
+
+
+def test_a_cap_of_0_raises_an_alarm_at_the_first_such_decision():
+    sets = np.tile([True, False], (100, 1))
+    sets[41] = [False, True]
+    y = np.where(sets[:, 1], np.nan, 0)
+    params = {"sensitive_features": ["F", "M"] * 50, "labels": [0, 1]}
+    result = monitor(y, sets, max_error={1: 0}, **params)
+    assert result["first_row"].tolist() == [41, pd.NA, 41]
+
+
+def test_pending_outcomes_leave_integer_labels_as_they_were():
+    sets = pd.DataFrame({"0": [True] * 4, "1": [False] * 4})
+    params = {"sensitive_features": list("FMFM"), "confidence_level": 0.9}
+    result = monitor(pd.Series([0, 1, np.nan, 0]), sets, **params)
+    assert result["error_rate"].tolist() == [1 / 3, 0, 1 / 2]

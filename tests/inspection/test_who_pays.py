@@ -48,6 +48,7 @@ def test_changes_equal_those_of_pandas(control):
         y,
         after,
         baseline=pd.DataFrame(before)[[4, 2, 0, 1, 3]],
+        labels=range(5),
         sensitive_features=table[["site", "sex"]],
         intersect=False,
         control_features=control,
@@ -93,7 +94,34 @@ def test_the_reading_opens_with_who_loses_and_who_gains():
     assert 'size grows most for "M" (2.00 to 3.00)' in reading[1]
     assert 'coverage rises most for "M"' in reading[2]
     assert 'size shrinks most for "F" (2.00 to 1.00)' in reading[3]
-    assert reading[4].startswith("Target missed: no group, label or subgroup should")
+    assert reading[5].startswith("Target missed: no whole group or label should")
+
+
+@pytest.mark.parametrize("control", [None, np.arange(N) % 3])
+def test_a_loss_of_one_group_within_one_label_is_named(control):
+    members = (SEX == "F") & (Y == 2)
+    reading = audit_harming(members, baseline=PLAIN, control_features=control).reading
+    before, after = np.mean(LUCK[members] < 0.9), np.mean(LUCK[members] < 0.4)
+    assert f'"F" with the true label "2" ({before:.1%} to {after:.1%})' in reading[4]
+
+
+def test_a_loss_of_those_who_did_not_answer_is_named():
+    is_silent = np.arange(N) % 10 == 0
+    sets = as_sets(Y, np.where(is_silent, 0.4, 0.9) > LUCK, 1)
+    sex = pd.Series(SEX).mask(is_silent)
+    reading = audit(Y, sets, sensitive_features=sex, baseline=PLAIN).reading
+    assert 'falls most for the value "(missing)"' in reading[0]
+
+
+def test_a_baseline_must_have_the_same_columns():
+    sets = pd.DataFrame(PLAIN)[[2, 0, 1, 3]]
+    for y, baseline in [(Y, sets.to_numpy()), (Y, sets[[0, 1]]), (None, PLAIN[:, :2])]:
+        with pytest.raises(ValueError, match="columns of baseline and y_pred differ"):
+            audit(y, sets, sensitive_features=SEX, baseline=baseline)
+    as_python = [set(np.flatnonzero(row).tolist()) for row in PLAIN]
+    for baseline in [sets[[3, 2, 1, 0]], as_python]:
+        changes = audit(Y, sets, sensitive_features=SEX, baseline=baseline).changes
+        assert not changes[["coverage_change", "size_change"]].to_numpy().any()
 
 
 def test_without_true_labels_only_sizes_change():
@@ -136,6 +164,15 @@ def test_a_floor_for_labels_and_every_seldom_covered_label():
     findings = [line for line in result.reading if not line.startswith("Target")]
     assert all(f'"{label}"' in " ".join(findings[:2]) for label in (0, 1))
     assert audit_harming(Y < 2, min_label_coverage=0.3).verdict == "met"
+
+
+@pytest.mark.filterwarnings("ignore::fair_mapie.exceptions.NewLabelWarning")
+@pytest.mark.parametrize("target", [{"min_label_coverage": 0.5}, {"max_miss": 0.5}])
+def test_a_new_label_misses_the_targets_for_true_labels(target):
+    sets = as_sets(Y, LUCK < 0.9, 0)
+    params = {"sensitive_features": SEX, "labels": range(4), **target}
+    assert audit(Y, sets, **params).verdict == "met"
+    assert audit(np.where(LUCK < 0.15, 9, Y), sets, **params).verdict == "missed"
 
 
 def test_a_label_without_cases_leaves_its_floor_undecided():
@@ -256,6 +293,38 @@ def test_masks_need_the_columns_as_they_were():
         result.subgroup_masks(FEATURES.astype(str))
 
 
+def test_masks_refuse_categories_that_became_text():
+    bands = pd.DataFrame({"band": pd.cut(FEATURES["pay"], [0, 1, 2, 99])})
+    result = audit_harming(FEATURES["pay"] > 2, features=bands)
+    with pytest.raises(ValueError, match="another type"):
+        result.subgroup_masks(bands.astype(str))
+
+
+def test_masks_agree_between_precisions():
+    rates = pd.DataFrame({"rate": np.array([0.1, 0.7, 0.9])[np.arange(N) % 3]})
+    members = rates["rate"] == 0.7
+    result = audit_harming(members, features=rates.astype("float32"))
+    assert_array_equal(result.subgroup_masks(rates).iloc[:, 0], members)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.where(np.arange(N) < 0.2 * N, "$$$", "$"),
+        pd.Series(np.arange(N), dtype=object).mask(np.arange(N) > N - 9, "?"),
+    ],
+)
+def test_columns_with_marks_are_searched(column):
+    members = np.arange(N) < 0.2 * N
+    result = audit_harming(members, features={"x": column})
+    assert np.mean(result.subgroup_masks({"x": column}).iloc[:, 0] == members) > 0.97
+
+
+def test_a_column_that_cannot_be_searched_is_named():
+    with pytest.warns(UserWarning, match="'code' of features have too many rare"):
+        audit_harming(Y == 0, features={"code": (np.arange(N) % 200).astype(str)})
+
+
 def test_the_arrows_are_the_changes_and_the_largest_are_named():
     changes = audit_harming(Y == 2, baseline=PLAIN).changes
     display = ChangeDisplay(changes).plot(max_names=1)
@@ -265,5 +334,6 @@ def test_the_arrows_are_the_changes_and_the_largest_are_named():
     assert_array_equal(
         [own.xy for own in arrows], changes[["mean_set_size", "coverage"]]
     )
-    assert [text.get_text() for text in display.ax_[1].get_legend().texts] == ["2"]
+    names = [text.get_text() for text in display.ax_[1].get_legend().texts]
+    assert names == ["2", "May be chance"]
     assert display.ax_[1].get_ylim()[0] < changes["coverage"].min()

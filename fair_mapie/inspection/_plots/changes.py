@@ -97,6 +97,8 @@ class ChangeDisplay:
             title += ": from the baseline, at the marker, to the sets"
             axes.set_title(title, fontsize="medium", loc="left")
             axes.set(xlabel="Mean set size", ylabel="Coverage")
+            if np.any(_sure_changes(table) == 0):
+                axes.plot([], [], ":", color="0.3", label="May be chance")
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         return self
 
