@@ -82,7 +82,7 @@ class Predictor:
     def parts(
         self, X: Data, sensitive_features: Data, transform: Preprocess | None = None
     ) -> Iterator[tuple[list[Floats], Ints, Candidates | None]]:
-        """Yield the rule's arguments: with folds, for some rows at a time."""
+        """Yield the rule's arguments: with several models, for some rows at a time."""
         if is_lazy(X):
             raise TypeError(
                 "Only predict_mask takes a Dask collection as X. Compute it first."
@@ -97,7 +97,7 @@ class Predictor:
             sensitive_features = choose_groups(X, sensitive_features, columns)
 
         n_parts = 1
-        if self.rule.has_folds:
+        if len(self.models.members) > 1:
             n_parts = count_rows(X) * len(self.models.classes) // _VALUES_IN_PART
         if n_parts <= 1:
             probas = self.predict_each(X)
@@ -114,8 +114,11 @@ class Predictor:
         """Return the column of each row's decided label, or else of its top one."""
         if not self.overrules_model:
             return top_columns(average(self.predict_each(X)))
-        (part,) = self.parts(X, sensitive_features)
-        return self.choose_columns(part[0], self.rule.predict_masks(*part))
+        columns = [
+            self.choose_columns(part[0], self.rule.predict_masks(*part))
+            for part in self.parts(X, sensitive_features)
+        ]
+        return join(columns)
 
     def choose_columns(self, probas: list[Floats], masks: Bools) -> Ints:
         """Do the same, given the rows' probabilities and sets."""

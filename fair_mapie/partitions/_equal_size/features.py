@@ -69,13 +69,15 @@ class PredictedGroups:
         self._directions = _main_directions(roots)
         self._centre = roots.mean(axis=0) @ self._directions
         self._pairs = np.triu_indices(len(self._centre))
+        difficulty = _difficulty(roots)
+        del roots
 
-        indicators = np.zeros((len(rows), len(calibration.group_keys)))
-        np.put_along_axis(indicators, calibration.group_columns[rows], 1, axis=1)
+        indicators = np.zeros((len(rows), len(calibration.group_keys)), dtype=bool)
+        np.put_along_axis(indicators, calibration.group_columns[rows], True, axis=1)
         sample = calibration.rng.permutation(len(rows))[:_MAX_RIDGE_ROWS]
-        indicators -= indicators[sample].mean(axis=0)
+        shares = indicators[sample].mean(axis=0)
         coefficients, left_out = leave_one_out_ridge(
-            self._predictors(proba[sample]), indicators[sample]
+            self._predictors(proba[sample]), indicators[sample] - shares
         )
         predictions = np.empty(indicators.shape)
         for part in row_slices(len(rows), len(coefficients), at_least=64):
@@ -83,10 +85,9 @@ class PredictedGroups:
         predictions -= predictions[sample].mean(axis=0)
         predictions[sample] = left_out
 
-        self.reliability = _reliability(predictions, indicators)
+        self.reliability = _reliability(predictions, indicators - shares)
         kept = self.reliability > 0
         self._ridge = coefficients[:, kept]
-        difficulty = _difficulty(roots)
         return np.hstack([predictions[:, kept], difficulty - difficulty.mean()])
 
     def set_coefficients(self, coefficients: Floats) -> None:

@@ -51,6 +51,7 @@ class SizeOffsets(SizeScale):
         odds = _keep_forced(self._score_curve(scores), scores)
         # The solver passes over these many times, and this layout halves its time.
         odds = np.ascontiguousarray(odds.T, dtype=np.float32)
+        del scores
         true_scores = calibration.scores[rows]
         true_odds = _keep_forced(self._score_curve(true_scores), true_scores)
         means = GroupMeans(calibration, rows)
