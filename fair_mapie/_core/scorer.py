@@ -72,7 +72,7 @@ class CellScorer:
 
     def _transform(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
         z = self.transform.apply(scores, proba, groups)
-        z = check_scores(z, proba, f"{type(self.transform).__name__}.apply")
+        z = check_scores(z, scores, f"{type(self.transform).__name__}.apply")
         # A label within its floor is in every set.
         return np.where(scores == -np.inf, -np.inf, z)
 
@@ -86,6 +86,9 @@ class CellScorer:
             true_labels = np.arange(len(proba)), y
             if calibration.floors is not None:
                 scores[true_labels] = self.score.score_true_labels(proba, y)
+            if getattr(self.transform, "same_for_all_labels", False):
+                scores = scores[true_labels][:, None]
+                true_labels = true_labels[0], np.zeros_like(y)
             z[part] = self._transform(scores, proba, groups[part])[true_labels]
 
         if len(rows):

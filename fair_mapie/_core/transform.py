@@ -74,6 +74,9 @@ class Invertible(Transform, ABC):
     The score then finds the sets itself, which is several times faster.
     """
 
+    # Whether a row's labels share one map, so that `apply` takes any of their scores.
+    same_for_all_labels = False
+
     @abstractmethod
     def invert(self, z: Floats, proba: Floats, groups: Ints) -> Floats | None:
         """Return the largest scores within thresholds on z, or None if it can't.

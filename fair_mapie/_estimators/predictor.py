@@ -97,7 +97,7 @@ class Predictor:
             sensitive_features = choose_groups(X, sensitive_features, columns)
 
         n_parts = 1
-        if len(self.models.members) > 1:
+        if self.models.n_members > 1:
             n_parts = count_rows(X) * len(self.models.classes) // _VALUES_IN_PART
         if n_parts <= 1:
             probas = self.predict_each(X)

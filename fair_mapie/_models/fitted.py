@@ -145,6 +145,10 @@ class Models:
         model = remember_columns(model, X, earlier.members[0] if earlier else None)
         return cls([model], classes_of(model), {}, read_feature_names(model, X))
 
+    @property
+    def n_members(self) -> int:
+        return len(self.members)
+
     def predict_each(self, X: Data) -> list[Floats]:
         """Return each model's probabilities."""
         if self.feature_names and column_names(X) not in (None, self.feature_names):

@@ -67,10 +67,10 @@ def train_or_recall(
     if settings is None:
         return run(fit=partial(_fit_recalling_last_step, memory))
 
-    def run_and_pickle() -> tuple[bytes, str, Data, Floats]:
+    def run_and_pickle() -> tuple[list[bytes], str, Data, Floats]:
         models, proba = run()
-        pickled = pickle.dumps(models.members, protocol=5)
-        return pickled, digest(pickled), models.classes, proba
+        pickled = [pickle.dumps(member, protocol=5) for member in models.members]
+        return pickled, digest(*pickled), models.classes, proba
 
     key = settings, X, y, fit_params, splits
     pickled, name, classes, proba = recall(memory, run_and_pickle, *key)
@@ -80,7 +80,9 @@ def train_or_recall(
 class PickledModels(Models):
     """Models that stay pickled until someone needs more than cached predictions."""
 
-    def __init__(self, pickled: bytes, name: str, classes: Data, memory: Any) -> None:
+    def __init__(
+        self, pickled: list[bytes], name: str, classes: Data, memory: Any
+    ) -> None:
         self.classes = classes
         self.predict_params = {}
         self._pickled = pickled
@@ -89,7 +91,11 @@ class PickledModels(Models):
 
     @cached_property
     def members(self) -> list[Any]:  # type: ignore[override]
-        return pickle.loads(self._pickled)
+        return list(map(pickle.loads, self._pickled))
+
+    @property
+    def n_members(self) -> int:
+        return len(self._pickled)
 
     def predict_each(self, X: Data) -> list[Floats]:
         predict = partial(super().predict_each, X)

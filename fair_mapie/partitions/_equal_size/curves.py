@@ -99,6 +99,8 @@ class SizeScale(Invertible):
 class SizeCurves(SizeScale):
     """z is the mean number of labels with a lower score, in the row's own group."""
 
+    same_for_all_labels = True
+
     def __init__(self, calibration: Calibration, rows: Ints) -> None:
         self._n_classes = len(calibration.classes)
         rows = sample_by_group(calibration, rows)

@@ -36,6 +36,8 @@ class SizeOffsets(SizeScale):
     On that scale, an offset changes a small set by a ratio, whatever the score.
     """
 
+    same_for_all_labels = True
+
     def __init__(
         self,
         calibration: Calibration,
