@@ -93,8 +93,10 @@ def read_sample(
         if attributes is not None:
             attributes = attributes.take(kept).without_empty()
 
+    known = [] if classes is None else check_classes(classes, "The model's classes_")
+    found_codes, found = read_labels(y, "y", known, is_needed=not allow_missing)
     if classes is None:
-        found_codes, classes = read_labels(y, "y", is_needed=not allow_missing)
+        classes = known = found
         if found_codes.min(initial=0) < 0:
             raise ValueError(
                 "y has missing values, which can't train a model. Don't drop them from "
@@ -104,8 +106,6 @@ def read_sample(
             )
         # Case often tells classes apart: letters, genotypes, chemical symbols.
         check_spellings(classes, "y", fold_case=False)
-    known = check_classes(classes, "The model's classes_")
-    found_codes, found = read_labels(y, "y", known, is_needed=not allow_missing)
     positions, new = locate_labels(found, known, "y")
     codes = np.append(positions, len(known))[found_codes]
     if new:

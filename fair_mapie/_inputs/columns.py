@@ -140,6 +140,13 @@ def drop_values(
     return new_codes[codes], [values[code] for code in kept]
 
 
+def restore_integers(values: list[Any]) -> list[Any]:
+    """Undo what most libraries do to make room for NaN: turn integers into floats."""
+    if all(isinstance(value, float) and value.is_integer() for value in values):
+        return [int(value) for value in values]
+    return values
+
+
 def plain_text(value: object, *, fold_case: bool) -> str:
     """Return the text that all spellings of a value share.
 

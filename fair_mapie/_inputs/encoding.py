@@ -116,9 +116,8 @@ def _encode_column(
             f"{where} has {n_missing} missing value(s), and here every row needs one. "
             f"Keep the rows that have it.{describe_missing_texts(missing_texts)}"
         )
-    # To make room for NaN, most libraries turn integers into floats.
-    if n_missing and all(isinstance(key, float) and key.is_integer() for key in keys):
-        keys = [int(key) for key in keys]
+    if n_missing:
+        keys = columns.restore_integers(keys)
     if float in map(type, keys) and not containers.is_categorical(column):
         _check_discrete(keys, n_rows - n_missing, where)
     columns.check_spellings(keys, where, fold_case=True)

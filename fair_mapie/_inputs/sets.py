@@ -168,10 +168,8 @@ def read_truth_and_sets(
     codes, found = read_labels(
         kept, "y_true", known or [], not allow_missing, _AUDIT_ALL
     )
-    # To make room for NaN, most libraries turn integers into floats.
-    are_whole = all(isinstance(label, float) and label.is_integer() for label in found)
-    if are_whole and codes.min(initial=0) < 0:
-        found = [int(label) for label in found]
+    if codes.min(initial=0) < 0:
+        found = columns.restore_integers(found)
 
     has_records = containers.is_record(containers.first_value(y_pred))
     has_header = has_records or containers.column_names(y_pred) is not None

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from fair_mapie._compat import Interval, StrOptions, check_parameters
 from fair_mapie._core.bounds import RISK, measure_coverage
 from fair_mapie._core.calibration import Calibration, without_reserved
+from fair_mapie._core.proportions import kish_count
 from fair_mapie._core.table import ScoreTable
 from fair_mapie._core.targets import Target
 from fair_mapie._inputs.blocks import row_blocks
@@ -147,7 +148,7 @@ class Backward(Marginal):
         weights = take(calibration.weights, rows)
         self._n_rows: float = len(rows)
         if weights is not None:
-            self._n_rows = weights.sum() ** 2 / (weights @ weights)
+            self._n_rows = float(kish_count(weights.sum(), weights @ weights))
         self.total_loss_ = self._n_rows * np.average(-np.log(true), weights=weights)
 
         hits = true > self._cutoffs(calibration.proba)[:, rows]
