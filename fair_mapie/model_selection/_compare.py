@@ -1,7 +1,7 @@
 """Many partitions on one model, over repeated splits."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +24,7 @@ from fair_mapie._inputs.parameters import check_real, make_generator
 from fair_mapie._models.fitted import Models, default_fit_params, is_prefit
 from fair_mapie._models.splitting import Splits, split_once
 from fair_mapie._models.training import train
-from fair_mapie._typing import Bools, Data, Floats, Seed
+from fair_mapie._typing import Bools, Data, Floats, Ints, Seed
 from fair_mapie.exceptions import NewLabelWarning
 from fair_mapie.model_selection._summary import METRICS, call_metric, tabulate
 from fair_mapie.partitions import BasePartition
@@ -181,37 +181,50 @@ def compare_partitions(
     values = {name: np.empty((len(names), n_splits)) for name in METRICS}
     first_warnings: dict[tuple[int, type], Warning | str] = {}
     for split in tqdm(range(n_splits), "Splits", disable=not progress):
-        old, new = split_once(
+        halves = split_once(
             sample.people, len(proba), conformalize_size, "conformalize_size", rng
         )
         seed = int(rng.integers(2**31))
-        old_sample, old_proba = sample.take(old), proba[old]
-        new_sample = sample.take(new)
-        # The partitions that recalibrate share one map.
-        by_setting: dict[object, tuple[Recalibrated, list[Floats]]] = {}
-        for i, settings in enumerate(candidates):
-            if settings.recalibrate not in by_setting:
-                improved = recalibrate_rows(
-                    settings, models, old_sample, old_proba, seed, splits
-                )
-                new_probas = apply_maps(improved.maps, [proba[new]])
-                by_setting[settings.recalibrate] = improved, new_probas
-            improved, new_probas = by_setting[settings.recalibrate]
-            with warnings.catch_warnings(record=True, action="always") as caught:
-                predictor = calibrate(
-                    settings, models, old_sample, old_proba, seed, splits, improved
-                )
-                located = predictor.locate(new_sample.attributes, len(new))
-                masks = predictor.rule.predict_masks(new_probas, *located)
-            for warning in caught or ():
+        new_sample = sample.take(halves[1])
+        tried = _try_each(candidates, models, sample, proba, splits, halves, seed)
+        for i, (mask, caught) in enumerate(tried):
+            for warning in caught:
                 first_warnings.setdefault((i, warning.category), warning.message)
-            for name, value in _measure(new_sample, masks[:, :, 0], intersect).items():
+            for name, value in _measure(new_sample, mask, intersect).items():
                 values[name][i, split] = value
 
     # Once for each partition, not for each split.
     for message in first_warnings.values():
         warnings.warn(message, stacklevel=2)
     return tabulate(names, values)
+
+
+def _try_each(
+    candidates: list[Settings],
+    models: Models,
+    sample: Sample,
+    proba: Floats,
+    splits: Splits | None,
+    halves: tuple[Ints, Ints],
+    seed: int,
+) -> Iterator[tuple[Bools, list[warnings.WarningMessage]]]:
+    """Calibrate each on the first half. Yield the second's sets, and any warnings."""
+    old, new = halves
+    problem = models, sample.take(old), proba[old], seed, splits
+    attributes = sample.take(new).attributes
+    # The partitions that recalibrate share one map.
+    by_setting: dict[object, tuple[Recalibrated, list[Floats]]] = {}
+    for settings in candidates:
+        if settings.recalibrate not in by_setting:
+            improved = recalibrate_rows(settings, *problem)
+            new_probas = apply_maps(improved.maps, [proba[new]])
+            by_setting[settings.recalibrate] = improved, new_probas
+        improved, new_probas = by_setting[settings.recalibrate]
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            predictor = calibrate(settings, *problem, improved)
+            located = predictor.locate(attributes, len(new))
+            masks = predictor.rule.predict_masks(new_probas, *located)
+        yield masks[:, :, 0], caught or []
 
 
 def _measure(sample: Sample, mask: Bools, intersect: bool) -> dict[str, float]:

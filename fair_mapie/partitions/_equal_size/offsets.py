@@ -67,16 +67,7 @@ class SizeOffsets(SizeScale):
             problem = OffsetProblem(
                 odds, true_odds, features, reliability, means, constraint
             )
-            solution = problem.solve()
-            stop = Stop()
-            if max_gap == "auto":
-                stop = problem.stop_before_harm(solution)
-                solution *= stop.share
-            elif max_gap > 0:
-                start = np.zeros_like(solution)
-                if not blind:
-                    start = constraint.equal_coverage(true_odds, len(solution))
-                solution = problem.stop_early(start, solution, max_gap)
+            solution, stop = problem.solve_up_to(max_gap, blind)
             by_level.append(solution)
             self.stops.append(stop)
         coefficients = np.column_stack(by_level)
@@ -99,11 +90,7 @@ class SizeOffsets(SizeScale):
             as_new = features @ coefficients
             as_new += self._anchors - as_new.mean(axis=0)
             changes = _sizes(odds, as_new) - _sizes(odds, thresholds)
-            by_group = np.zeros((len(calibration.group_keys), len(constraints)))
-            by_group[means.present] = means.of(changes) * len(rows) / len(calibration.y)
-            # A budget has one constraint for all levels.
-            _, of_level = np.unique(calibration.levels, return_inverse=True)
-            self.optimism = by_group.take(of_level, axis=1, mode="clip")
+            self.optimism = _optimism(changes, means, calibration)
 
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
         odds = self._score_curve(scores)
@@ -214,6 +201,16 @@ def _best_band(
     elif max_gap == "auto":
         stop = find_stop(lambda share: try_shift(share * best)[1], means, chance)
     return try_shift(stop.share * best)[0], stop
+
+
+def _optimism(changes: Floats, means: GroupMeans, calibration: Calibration) -> Floats:
+    """Spread the learning rows' changes in size over all rows, by group and level."""
+    n_learning, n_constraints = changes.shape
+    by_group = np.zeros((len(calibration.group_keys), n_constraints))
+    by_group[means.present] = means.of(changes) * n_learning / len(calibration.y)
+    # A budget has one constraint for all levels.
+    _, of_level = np.unique(calibration.levels, return_inverse=True)
+    return by_group.take(of_level, axis=1, mode="clip")
 
 
 def _keep_forced(z: Floats, scores: Floats) -> Floats:

@@ -45,54 +45,80 @@ def check_remaining_gap(
     scores = score_rows(calibration, rows)
 
     expected = np.empty(len(calibration.levels))
-    keys = calibration.group_keys
     message = ""
     for i, (level, stop) in enumerate(zip(calibration.levels, stops, strict=True)):
         sizes = masks[:, :, i].sum(axis=1)
         plain = (scores <= plain_thresholds[i]).sum(axis=1)
-        after, before = means.of(sizes), means.of(plain)
+        change = _Change(means, plain, sizes)
         if optimism is not None:
-            after += optimism[means.present, i]
-        errors = means.standard_errors(sizes)
-        # The plain sets show how much of each group's size is the luck of the draw.
-        luck = means.chance_deviations(plain)
-        # The true means are uncertain by a part of a sampling variance. A new batch as
-        # large as this one adds a whole one.
-        spread = errors * np.sqrt(2 - means.shrinkage(plain))
-        draws = calibration.rng.normal(after - luck, spread, (_N_DRAWS, len(after)))
-        expected[i] = means.gap(draws).mean()
+            change.after += optimism[means.present, i]
+        expected[i] = change.expected_gap(calibration.rng)
 
-        is_large = means.counts >= rows_for_steady_threshold(calibration.levels.max())
-        margins = np.where(is_large, 3 * errors, np.inf)
-        negligible = _NEGLIGIBLE * max(float(means.overall(sizes)), 1)
         accepted = stop.accepted_gap if max_gap == "auto" else max_gap
-        allowed = max(float(means.gap(before - luck)), accepted) + negligible
-        shown = _stays(means, before, after, margins, accepted)
-        if per_group and means.gap(after - luck) > allowed:
-            fault = "widens the gap"
-        elif len(shown):
-            fault = "leaves most of the gap"
-        elif not per_group and _all_lose(before[is_large], after[is_large]):
-            fault = "helps no group"
-        else:
+        fault, shown = change.find_fault(per_group, accepted, calibration.levels.max())
+        if not fault:
             continue
-        shown = shown if len(shown) else np.arange(len(after))
-        low, high = (
-            f"{after[group]:.2f} for {describe_key(keys[means.present[group]])} "
-            f"({before[group]:.2f} with one threshold for all)"
-            for group in shown[after[shown].argsort()[[0, -1]]]
-        )
+        span = change.describe(shown, calibration.group_keys)
         message = (
-            f"{partition!r} {fault} at level {level}. Mean sizes run from {low} to "
-            f"{high}. Groups may have too few rows, scores may be tied, or the "
-            "probabilities may reveal too little to a blind rule. Add rows, merge "
-            "small groups, or try guarantee='marginal' or blind=False."
+            f"{partition!r} {fault} at level {level}. Mean sizes run {span}. Groups "
+            "may have too few rows, scores may be tied, or the probabilities may "
+            "reveal too little to a blind rule. Add rows, merge small groups, or try "
+            "guarantee='marginal' or blind=False."
         )
         if max_gap == "auto":
             message += f" It went {stop.share:.0%} of the way to parity. {stop.reason}"
     if message:
         warnings.warn(message, SizeGapWarning, stacklevel=2)
     return expected
+
+
+class _Change:
+    """The groups' mean sizes at one level: before, with one threshold, and after."""
+
+    def __init__(self, means: GroupMeans, plain: Floats, sizes: Floats) -> None:
+        self.means = means
+        self.before = means.of(plain)
+        self.after = means.of(sizes)
+        self.errors = means.standard_errors(sizes)
+        # The plain sets show how much of each group's size is the luck of the draw.
+        self.luck = means.chance_deviations(plain)
+        self.shrinkage = means.shrinkage(plain)
+        self.negligible = _NEGLIGIBLE * max(float(means.overall(sizes)), 1)
+
+    def expected_gap(self, rng: np.random.Generator) -> float:
+        # The true means are uncertain by a part of a sampling variance. A new batch as
+        # large as this one adds a whole one.
+        spread = self.errors * np.sqrt(2 - self.shrinkage)
+        draws = rng.normal(self.after - self.luck, spread, (_N_DRAWS, len(spread)))
+        return float(self.means.gap(draws).mean())
+
+    def find_fault(
+        self, per_group: bool, accepted: float, level: float
+    ) -> tuple[str, Ints]:
+        """Return what is wrong, if anything, and the groups that show it."""
+        means, before, after = self.means, self.before, self.after
+        is_large = means.counts >= rows_for_steady_threshold(level)
+        margins = np.where(is_large, 3 * self.errors, np.inf)
+        staying = _stays(means, before, after, margins, accepted)
+        shown = staying if len(staying) else np.arange(len(after))
+        allowed = max(float(means.gap(before - self.luck)), accepted) + self.negligible
+        if per_group and means.gap(after - self.luck) > allowed:
+            return "widens the gap", shown
+        if len(staying):
+            return "leaves most of the gap", shown
+        if not per_group and _all_lose(before[is_large], after[is_large]):
+            return "helps no group", shown
+        return "", shown
+
+    def describe(self, groups: Ints, keys: list[Any]) -> str:
+        """Name the two of these groups with the smallest and the largest sets."""
+        rising = groups[self.after[groups].argsort()]
+        ends = []
+        for group in (rising[0], rising[-1]):
+            name = describe_key(keys[self.means.present[group]])
+            was = f"{self.before[group]:.2f} with one threshold for all"
+            ends.append(f"{self.after[group]:.2f} for {name} ({was})")
+        return f"from {ends[0]} to {ends[1]}"
 
 
 def _served_sets(rule: Rule, calibration: Calibration, rows: Ints) -> Bools:

@@ -13,6 +13,7 @@ Parity can still cost the group with the largest sets more than it saves them, s
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import linalg, sparse
@@ -205,6 +206,21 @@ class OffsetProblem:
             self._residuals, start, self._jacobian, x_scale="jac", ftol=0.1, max_nfev=12
         )
         return np.asarray(result.x)
+
+    def solve_up_to(
+        self, max_gap: float | Literal["auto"], blind: bool
+    ) -> tuple[Floats, Stop]:
+        """Return the coefficients that go only as far as `max_gap` asks."""
+        solution = self.solve()
+        if max_gap == "auto":
+            stop = self.stop_before_harm(solution)
+            return stop.share * solution, stop
+        if max_gap > 0:
+            start = np.zeros_like(solution)
+            if not blind:
+                start = self._constraint.equal_coverage(self._true_odds, len(solution))
+            solution = self.stop_early(start, solution, max_gap)
+        return solution, Stop()
 
     def stop_early(self, start: Floats, end: Floats, max_gap: float) -> Floats:
         """Go from `start` towards `end` in tenths, until the gap is allowed."""
