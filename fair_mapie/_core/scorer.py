@@ -79,8 +79,6 @@ class CellScorer:
     def _true_z(self, calibration: Calibration, rows: Ints) -> Floats:
         # The transform must treat these rows as it will treat new ones.
         groups = np.zeros_like(rows) if self.blind else calibration.groups[rows]
-        transform = self.transform
-        is_shared = isinstance(transform, Invertible) and transform.same_for_all_labels
         z = np.empty(len(rows))
         for part, proba in row_blocks(calibration.proba, rows, checked=True):
             scores = self.score.checked_scores(proba)
@@ -88,14 +86,14 @@ class CellScorer:
             true_labels = np.arange(len(proba)), y
             if calibration.floors is not None:
                 scores[true_labels] = self.score.score_true_labels(proba, y)
-            if is_shared:
+            if self.transform.same_for_all_labels:
                 scores = scores[true_labels][:, None]
                 true_labels = true_labels[0], np.zeros_like(y)
             z[part] = self._transform(scores, proba, groups[part])[true_labels]
 
         if len(rows):
             head = read_rows(calibration.proba, rows[:8])
-            name = type(transform).__name__
+            name = type(self.transform).__name__
             check_row_by_row(lambda i: self.z(head[i], groups[i]), len(head), name)
         return z
 

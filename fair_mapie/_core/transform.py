@@ -31,6 +31,9 @@ class Transform:
     array([[0. , 0.5]])
     """
 
+    # Whether a row's labels share one map, so that `apply` takes any of their scores.
+    same_for_all_labels = False
+
     def apply(self, scores: Floats, proba: Floats, groups: Ints) -> Floats:
         """Give each label its z, from its own row alone. By default z is the score.
 
@@ -73,9 +76,6 @@ class Invertible(Transform, ABC):
 
     The score then finds the sets itself, which is several times faster.
     """
-
-    # Whether a row's labels share one map, so that `apply` takes any of their scores.
-    same_for_all_labels = False
 
     @abstractmethod
     def invert(self, z: Floats, proba: Floats, groups: Ints) -> Floats | None:

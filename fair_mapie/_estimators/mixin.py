@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from fair_mapie._estimators.predictor import Predictor, join
+from fair_mapie._inputs.blocks import average, top_columns
 from fair_mapie._typing import Bools, Data, Floats
 from fair_mapie.partitions import BasePartition
 
@@ -37,7 +38,10 @@ class SetPredictorMixin:
         y_pred : ndarray of shape (n_samples,)
             The labels.
         """
-        return self.classes_[get_predictor(self).predict_columns(X, sensitive_features)]
+        predictor = get_predictor(self)
+        if predictor.overrules_model:
+            return self.predict_set(X, sensitive_features=sensitive_features)[0]
+        return self.classes_[top_columns(average(predictor.predict_each(X)))]
 
     def predict_set(
         self,

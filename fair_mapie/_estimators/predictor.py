@@ -14,7 +14,7 @@ from fair_mapie._core.rule import Rule, no_groups
 from fair_mapie._estimators.group_index import GroupIndex, read_attributes
 from fair_mapie._estimators.recalibrate import apply_maps
 from fair_mapie._estimators.settings import Settings
-from fair_mapie._inputs.blocks import average, top_columns
+from fair_mapie._inputs.blocks import average
 from fair_mapie._inputs.columns import check_aligned
 from fair_mapie._inputs.containers import is_lazy, take_rows
 from fair_mapie._inputs.dask import map_masks
@@ -110,18 +110,8 @@ class Predictor:
             own = None if candidates is None else candidates.take(rows)
             yield self.predict_each(take_rows(X, rows)), groups[rows], own
 
-    def predict_columns(self, X: Data, sensitive_features: Data) -> Ints:
-        """Return the column of each row's decided label, or else of its top one."""
-        if not self.overrules_model:
-            return top_columns(average(self.predict_each(X)))
-        columns = [
-            self.choose_columns(part[0], self.rule.predict_masks(*part))
-            for part in self.parts(X, sensitive_features)
-        ]
-        return join(columns)
-
     def choose_columns(self, probas: list[Floats], masks: Bools) -> Ints:
-        """Do the same, given the rows' probabilities and sets."""
+        """Return the column of each row's decided label, or else of its top one."""
         top = average(probas).argmax(axis=1)
         if not self.overrules_model:
             return top

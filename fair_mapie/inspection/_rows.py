@@ -216,7 +216,7 @@ def read_outcomes(
 ) -> tuple[Outcomes, Bools | None]:
     """Read the sets and the true labels, and tell which are known if some aren't."""
     if y_true is None:
-        return Outcomes.read(None, y_pred, labels, kept), None
+        return Outcomes.of_sets(y_pred, labels, kept), None
     y, mask, known, new = read_truth_and_sets(
         y_true, y_pred, labels, rows=kept, allow_missing=True
     )

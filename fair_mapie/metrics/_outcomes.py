@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fair_mapie._inputs.sets import count_labels, read_sets, read_truth_and_sets
+from fair_mapie._inputs.sets import count_labels, read_sets
 from fair_mapie._typing import Bools, Data, Floats, Ints
 
 Quantity: TypeAlias = Literal[
@@ -36,15 +36,8 @@ class Outcomes:
     new_labels: list[Any] = field(default_factory=list)
 
     @classmethod
-    def read(
-        cls, y_true: Data, y_pred: Data, labels: Data, rows: Ints | None = None
-    ) -> Outcomes:
-        """Read the sets, and the true labels unless they are None.
-
-        If `rows` are given, the others are dropped, and need no true label.
-        """
-        if y_true is not None:
-            return cls(*read_truth_and_sets(y_true, y_pred, labels, rows=rows))
+    def of_sets(cls, y_pred: Data, labels: Data, rows: Ints | None) -> Outcomes:
+        """Read sets without their true labels. `rows`, if given, are those to keep."""
         mask, known = read_sets(y_pred, labels)
         return cls(None, mask if rows is None else mask[rows], known)
 

@@ -120,12 +120,13 @@ def _read_outcomes(quantity: Quantity, given: Arguments, rows: Ints | None) -> O
         return Outcomes(
             *read_truth_and_sets(y_true, y_pred, labels, is_part=True, rows=rows)
         )
-    sets = Outcomes.read(None, y_pred, labels, rows)
+    sets = Outcomes.of_sets(y_pred, labels, rows)
     if y_true is not None and len(y_true) != (n_rows := count_rows(y_pred)):
         raise ValueError(f"y_true has {len(y_true)} rows, but y_pred has {n_rows}.")
-    if quantity in _NEED_FULL_SIZE and labels is None and sets.labels is not None:
+    may_lack_labels = labels is None and sets.labels is not None
+    if quantity in _NEED_FULL_SIZE and may_lack_labels and y_true is not None:
         # Python sets name only their members, and y_true may hold more labels.
-        sets = Outcomes.read(y_true, y_pred, None, rows)
+        sets = Outcomes(*read_truth_and_sets(y_true, y_pred, rows=rows))
     return Outcomes(None, sets.mask, sets.labels)
 
 

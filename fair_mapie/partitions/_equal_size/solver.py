@@ -213,7 +213,11 @@ class OffsetProblem:
         """Return the coefficients that go only as far as `max_gap` asks."""
         solution = self.solve()
         if max_gap == "auto":
-            stop = self.stop_before_harm(solution)
+            # From no offsets. Those that cover the groups alike would be a bad start:
+            # they fit these rows' quantiles, and so seem cheaper than on new rows.
+            stop = find_stop(
+                lambda share: self._sizes(share * solution)[0], self._means, self._goals
+            )
             return stop.share * solution, stop
         if max_gap > 0:
             start = np.zeros_like(solution)
@@ -230,18 +234,6 @@ class OffsetProblem:
             if self._means.gap(self._means.of(sizes)) <= max_gap:
                 return coefficients
         return end
-
-    def stop_before_harm(self, end: Floats) -> Stop:
-        """Return the best stop on the way from no offsets to `end`.
-
-        Offsets that cover the groups alike would be a bad start: they fit these rows'
-        quantiles exactly, and so seem cheaper than they are on new rows.
-        """
-
-        def sizes_at(share: float) -> Floats:
-            return self._sizes(share * end)[0]
-
-        return find_stop(sizes_at, self._means, self._goals)
 
     def _sizes(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """Return the rows' sizes and slopes, once their sets meet the constraint."""
